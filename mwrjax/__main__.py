@@ -1,0 +1,3 @@
+from mwrjax.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Readers, cleaning, splits and simulators."""

@@ -1,0 +1,183 @@
+"""Classification data in each of its forms, read into one shape: sources, which are not yet split or sliced."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mwrjax.data import arrays, limits, tables
+from mwrjax.data.names import folded, matches
+from mwrjax.data.options import ReadOptions
+from mwrjax.data.recordings import SAME_RATE, require_similar, resampled, stream_of
+from mwrjax.messages import UserError, listed, notice
+
+UNLABELLED = -1
+
+_MANIFEST = {
+    "file": ("path", "filename", "file_name", "文件", "文件名"),
+    "label": ("class", "标签", "类别"),
+    "group": (),
+    "split": (),
+    "rate_hz": (),
+    "channel": (),
+}
+_SPLITS = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
+_UCR_LEAST_COLUMNS = 33
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """One continuous recording, or the ready-cut windows of one file."""
+
+    name: str
+    samples: Float[np.ndarray, "pieces length channels"]
+    labels: Sequence[str]  # one for each piece; "" is unlabelled
+    continuous: bool = True
+    rate_hz: float | None = None
+    speed_m_s: float | None = None
+    channels: tuple[str, ...] = ()
+    unit: str = ""
+    group: str = ""
+    split: str = ""
+    start: int = 0  # of a stretch, in its recording
+    stretch: float = 1.0  # samples here for each sample of the file
+    class_order: tuple[str, ...] = ()
+    path: Path | None = None
+
+
+def window_source(name: str, x: np.ndarray, labels: Sequence[str] | None = None, **facts: object) -> Source:
+    if x.ndim not in (2, 3) or x.dtype.kind not in "fiu" or not x.size:
+        raise UserError(f"{name}: x must be numbers shaped windows x samples (x channels), and its shape is {x.shape}.")
+    if x.ndim == 3 and x.shape[1] < x.shape[2]:  # aeon and PyTorch put the channels first
+        x = x.transpose(0, 2, 1)
+    if labels is not None and len(labels) != len(x):
+        raise UserError(f"{name} has {len(x)} windows and {len(labels)} labels: give one label for each window.")
+    x = np.atleast_3d(x)
+    limits.require_at_most(x.shape[2], limits.CHANNELS, f"Channels in {name}", "Keep fewer.")
+    return Source(name, x, [""] * len(x) if labels is None else labels, continuous=False, **facts)  # type: ignore[arg-type]
+
+
+def _npz_source(path: Path, stored: dict[str, np.ndarray], options: ReadOptions) -> Source:
+    y = stored["y"].ravel() if "y" in stored else np.full(len(stored["x"]), UNLABELLED)
+    classes = tuple(stored["classes"].astype(str).tolist()) if "classes" in stored else ()
+    if y.dtype.kind in "US":
+        labels = ["" if label == "-1" else label.strip() for label in y.astype(str).tolist()]
+    elif (y != np.round(y)).any() or y.min(initial=0) < UNLABELLED or (classes and y.max(initial=0) >= len(classes)):
+        raise UserError(f"{path}: y must hold -1 for unlabelled and otherwise each class's number, from 0.")
+    else:
+        labels = ["" if index < 0 else classes[index] if classes else str(index) for index in y.astype(int).tolist()]
+    rate_hz, speed_m_s = (float(stored[key].item()) if key in stored else None for key in ("rate_hz", "speed_m_s"))
+    facts = {"rate_hz": options.rate_hz or rate_hz, "speed_m_s": speed_m_s, "class_order": classes, "path": path}
+    return window_source(str(path), stored["x"], labels, **facts)
+
+
+def _ucr_source(path: Path, table: tables.Table, options: ReadOptions) -> Source:
+    rows = np.concatenate([np.stack([table.numbers(block, c) for c in range(len(block))], axis=1) for block in table.blocks()])
+    table.report_missing()
+    if (rows[:, 0] != np.round(rows[:, 0])).any():
+        raise UserError(f"{path} looks like a UCR table, but its first column is not a whole-number label: add a header if it is a recording.")
+    return window_source(str(path), rows[:, 1:], [f"{label:.0f}" for label in rows[:, 0]], rate_hz=options.rate_hz, path=path)
+
+
+def _file_source(path: Path, options: ReadOptions, channels: Sequence[str], count: int) -> Source:
+    tables.require_file(path)
+    if path.suffix.lower() == ".npz":
+        stored = {name.lower(): array for name, array in arrays.guarded(arrays.load_npz, path).items()}
+        if "x" in stored and stored["x"].ndim > 1:
+            return _npz_source(path, stored, options)
+    table = tables.open_table(path, options)
+    if path.suffix.lower() in tables.TEXT and not table.named and len(table.names) >= _UCR_LEAST_COLUMNS and not options.channel:
+        return _ucr_source(path, table, options)
+    stream = stream_of(table, options, channels, count)
+    return Source(str(path), stream.whole()[None], [""], rate_hz=stream.rate_hz, channels=stream.channels, unit=stream.unit, path=path)
+
+
+def _listed_file(manifest: Path, spelled: str) -> Path:
+    """A manifest's file, whose path may have Windows separators, another letter case or another machine's folders."""
+    parts = [part for part in re.split(r"[\\/]", spelled) if part not in ("", ".")]
+    if (direct := manifest.parent / spelled).is_file():
+        return direct
+    absolute = bool(re.match(r"[A-Za-z]:|[\\/]", spelled))
+    for skipped in range(len(parts) if absolute else 1):
+        path = manifest.parent
+        for part in parts[skipped:]:
+            entries = [] if (path / part).exists() or not path.is_dir() else list(path.iterdir())
+            same = [entry for entry in entries if entry.name.casefold() == part.casefold()]
+            path = same[0] if len(same) == 1 else path / part
+        if path.is_file():
+            return path
+    raise UserError(f"{manifest} lists {spelled!r}, which does not exist: paths count from the manifest's folder.")
+
+
+def _entries(path: Path, options: ReadOptions) -> list[tuple[Path, ReadOptions, dict[str, str]]]:
+    """Each file to read, how to read it, and what a manifest or its folder says of it."""
+    if path.is_dir():
+        files = tables.data_files(path)
+        if manifests := [file for file in files if file.parent == path and file.stem.casefold() == "manifest"]:
+            return _entries(manifests[0], options)
+        if not files:
+            raise UserError(f"{path} holds no recordings: supported endings are {listed(tables.SUFFIXES, 20)}.")
+        folders = [file.relative_to(path).parts[0] if file.parent != path else "" for file in files]
+        labels = ["" if folded(folder) in ("unlabelled", "unlabeled") else folder for folder in folders]
+        return [(file, options, {"label": label}) for file, label in zip(files, labels, strict=True)]
+    textual = path.suffix.lower() in (*tables.TEXT, *tables.SPREADSHEETS)
+    records = tables.read_records(path, options, _MANIFEST, lambda keys: "file" in keys) if textual else None
+    if records is None:
+        return [(path, options, {})]
+    if not records:
+        raise UserError(f"{path} lists no files: add a row for each recording.")
+    entries = []
+    for record, rate_hz in zip(records, tables.record_numbers(records, "rate_hz", path, options), strict=True):
+        if rate_hz <= 0 or folded(record.get("split", "")) not in _SPLITS:
+            raise UserError(f"{path}, row of {record['file']}: split must be train, validation or test, and rate_hz positive.")
+        channel = tuple(re.split(r"\s*[;,]\s*", record["channel"])) if record.get("channel") else options.channel
+        own = dataclasses.replace(options, channel=channel, rate_hz=float(rate_hz) if rate_hz > 0 else options.rate_hz)
+        entries.append((_listed_file(path, record["file"]), own, record))
+    return entries
+
+
+def read_sources(path: Path, options: ReadOptions, channels: Sequence[str] = (), count: int = 0) -> list[Source]:
+    """A manifest, a folder per class, a file of windows or one recording. Later files must match the first's channels."""
+    sources: list[Source] = []
+    size = 0
+    for file, own_options, record in _entries(path, options):
+        source = _file_source(file, own_options, channels, count)
+        if count and source.samples.shape[2] != count:
+            raise UserError(f"{file} has {source.samples.shape[2]} channel(s) where {count} are needed: use data with the same sensors.")
+        channels, count = channels or source.channels, source.samples.shape[2]
+        limits.require_loadable(size := size + source.samples.nbytes, path)
+        labels = [record["label"]] * len(source.labels) if record.get("label") else source.labels
+        split = _SPLITS[folded(record.get("split", ""))]
+        sources.append(dataclasses.replace(source, labels=labels, group=folded(record.get("group", "")), split=split))
+    return sources
+
+
+def class_names(sources: Sequence[Source]) -> tuple[str, ...]:
+    """The labels in use, in a file's stated order or else in natural order. Letter case makes no new class."""
+    used: dict[str, str] = {}
+    for label in dict.fromkeys(label for source in sources for label in source.labels if label):
+        used.setdefault(folded(label), label)
+    limits.require_at_most(len(used), limits.CLASSES, "Classes", "Is the label column the right one?")
+    stated = [folded(name) for source in sources for name in source.class_order]
+    return tuple(used[key] for key in dict.fromkeys([*stated, *sorted(used, key=tables.natural)]) if key in used)
+
+
+def class_indices(labels: Sequence[str], classes: Sequence[str]) -> Int[np.ndarray, "pieces"]:
+    index = {label: matches(label, classes)[0] if label else UNLABELLED for label in set(labels)}
+    return np.array([index[label] for label in labels], np.int32)
+
+
+def conformed(source: Source, rate_hz: float | None, speed_m_s: float | None) -> Source:
+    """Resampled to a model's rate and, where both speeds are known, to its samples per metre."""
+    ratio = rate_hz / source.rate_hz if rate_hz and source.rate_hz else 1.0
+    ratio *= source.speed_m_s / speed_m_s if speed_m_s and source.speed_m_s else 1.0
+    if abs(ratio - 1) <= SAME_RATE:
+        return source
+    require_similar(ratio, source.name)
+    limits.require_loadable(source.samples.nbytes * ratio, source.name)
+    notice(f"{source.name} is resampled by a factor of {ratio:.4g} to match the model's sampling.")
+    return dataclasses.replace(source, samples=resampled(source.samples, ratio), rate_hz=rate_hz, stretch=ratio)

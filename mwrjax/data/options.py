@@ -1,0 +1,13 @@
+"""What a user can say to settle an ambiguous file. Each field is a flag of the same name."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    channel: tuple[str, ...] = ()
+    sheet: str = ""
+    date_order: str = ""  # "dmy" or "mdy"
+    decimal: str = ""  # "point" or "comma"
+    rate_hz: float | None = None
+    label_column: str = ""

@@ -1,0 +1,1 @@
+"""Flax linen modules, each written for one example, and their losses."""

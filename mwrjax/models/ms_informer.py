@@ -1,0 +1,98 @@
+"""The MS-Informer encoder (the paper's section 2.5 and Table 1)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from mwrjax.messages import UserError, choose
+from mwrjax.models.attention import BRANCH_INIT, KeySample, SelfAttention, Tokens
+from mwrjax.models.convolution import Conv1D, conv1d
+
+POOLS = {"mean": (jnp.mean,), "mean_max": (jnp.mean, jnp.max)}
+
+
+class MultiScaleConv(nn.Module):
+    """The branches of Eq. 15, concatenated. Their kernels are padded to one size and run as one convolution."""
+
+    width: int
+    kernels: tuple[int, ...]
+    separable: int  # how many of the last branches are depthwise separable
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "length channels"]) -> Float[Array, "tokens width"]:
+        channels, features, longest = x.shape[-1], self.width // len(self.kernels), max(self.kernels)
+        kernels = []
+        for branch, taps in enumerate(self.kernels):
+            if branch < len(self.kernels) - self.separable:
+                kernel = self.param(f"kernel_{branch}", nn.initializers.he_normal(), (taps, channels, features))
+            else:
+                depthwise = self.param(f"depthwise_{branch}", nn.initializers.lecun_normal(), (taps, channels))
+                pointwise = self.param(f"pointwise_{branch}", nn.initializers.he_normal(), (channels, features))
+                kernel = depthwise[:, :, None] * pointwise[None]
+            spare = longest - taps
+            kernels.append(jnp.pad(kernel, ((spare // 2, spare - spare // 2), (0, 0), (0, 0))))
+        y = conv1d(x, jnp.concatenate(kernels, axis=-1), self.stride)
+        return nn.relu(y + self.param("bias", nn.initializers.zeros, (y.shape[-1],))[None])
+
+
+class InformerLayer(nn.Module):
+    """A post-norm encoder layer."""
+
+    heads: int = 4
+    feed_forward: int = 128
+    sparse: bool = True
+    key_sample: str = "shared"
+    factor: int = 5
+
+    @nn.compact
+    def __call__(self, x: Tokens, sample: KeySample = None) -> Tokens:
+        x = SelfAttention(self.heads, self.sparse, self.key_sample, self.factor, name="attention")(x, sample)
+        x = nn.LayerNorm(epsilon=1e-5, name="norm1")(x)
+        hidden = nn.relu(nn.Dense(self.feed_forward, kernel_init=nn.initializers.he_normal(), name="ffn1")(x))
+        x += nn.Dense(x.shape[-1], kernel_init=BRANCH_INIT, name="ffn2")(hidden)
+        return nn.LayerNorm(epsilon=1e-5, name="norm2")(x)
+
+
+class Distil(nn.Module):
+    """Eq. 14. Layer norm stands in for Informer's batch norm, which would tie a window to its batch."""
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Float[Array, "half width"]:
+        wrapped = jnp.pad(x, ((1, 1), (0, 0)), mode="wrap")
+        y = nn.elu(nn.LayerNorm(epsilon=1e-5)(Conv1D(x.shape[-1], 3)(wrapped)[1:-1]))
+        y = jnp.pad(y, ((1, 1), (0, 0)), constant_values=-jnp.inf)
+        return jnp.maximum(jnp.maximum(y[:-2:2], y[1:-1:2]), y[2::2])
+
+
+class MSInformer(nn.Module):
+    width: int = 64
+    kernels: tuple[int, ...] = (1, 3, 3, 5)
+    separable: int = 2
+    stride: int = 1
+    halvings: int = 0  # stride-2 convolutions that fuse the branches, in place of Eq. 15's 1 x 1
+    layers: int = 2
+    heads: int = 4
+    feed_forward: int = 128
+    attention: str = "probsparse"
+    key_sample: str = "shared"
+    factor: int = 5
+    distil: bool = False
+    pooling: str = "mean"
+
+    @nn.compact
+    def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
+        if self.width % self.heads:
+            raise UserError(f"model.width ({self.width}) must be a multiple of model.heads ({self.heads}).")
+        sparse = choose("model.attention", self.attention, {"probsparse": True, "full": False})
+        x = MultiScaleConv(self.width, self.kernels, self.separable, self.stride, name="stem")(window)
+        if not self.halvings:
+            x = nn.Dense(self.width, name="fuse")(x)
+        for index in range(self.halvings):
+            x = nn.relu(Conv1D(self.width, taps=4, stride=2, name=f"halve_{index}")(x))
+        for index in range(self.layers):
+            if self.distil and index:
+                x = Distil(name=f"distil_{index}")(x)
+            x = InformerLayer(self.heads, self.feed_forward, sparse, self.key_sample, self.factor, name=f"layer_{index}")(x)
+        # Table 1's average pool before the global mean changes nothing, so it is left out.
+        return jnp.concatenate([pool(x, axis=0) for pool in choose("model.pooling", self.pooling, POOLS)])

@@ -1,0 +1,48 @@
+"""Process-wide JAX settings, which only `setup` changes, and the `jit` that every computation goes through."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jaxlib.version
+import platformdirs
+
+# jaxlib before 0.12 can fuse a CPU reduction into wrong numbers (jax issue 39103).
+_FUSION_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+_FUSION_IS_FAULTY = jaxlib.version.__version_info__ < (0, 12)
+_MOST_CPU_DEVICES = 8  # past this, a batch of 32 leaves each device too little work
+
+
+def setup(cpu_devices: int | None = None) -> None:
+    """Sets up a CPU device per core and the compilation cache. Call it before any other use of JAX.
+
+    It also switches the faulty fusion off for the whole process, which covers a caller's own `jax.jit`.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _FUSION_IS_FAULTY and _FUSION_OPTION not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --{_FUSION_OPTION}=-reduce"
+    chosen_by_user = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags
+    if cpu_devices or not chosen_by_user:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        jax.config.update("jax_num_cpu_devices", cpu_devices or min(cores, _MOST_CPU_DEVICES))
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("mwrjax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def join_hosts(coordinator: str, hosts: int, index: int) -> None:
+    """Joins a run over several hosts. Host 0 listens on `coordinator`, an address and port of its own."""
+    jax.distributed.initialize(
+        coordinator, hosts, index, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
+    )
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` that is right on every jaxlib, with or without `setup`. For the outermost call only."""
+    safe = {_FUSION_OPTION: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"} if _FUSION_IS_FAULTY else None
+    return jax.jit(function, compiler_options=safe, **options)

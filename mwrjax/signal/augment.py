@@ -1,0 +1,81 @@
+"""Augmentations (MS-Informer, section 2.3). Each maps a key, one scaled window and a strength to a window."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mwrjax.messages import choose
+
+Window = Float[Array, "length channels"]
+Augmentation = Callable[[PRNGKeyArray, Window, float], Window]
+
+
+def noise(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Eq. 4, and Eq. 6 too: the paper's jitter has zero mean, so only its strength differs."""
+    return x + strength * jax.random.normal(key, x.shape, x.dtype)
+
+
+def translation(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Eq. 5: a circular shift by up to `strength` of the window."""
+    return jnp.roll(x, -jax.random.randint(key, (), 0, max(round(strength * len(x)), 1)), axis=0)
+
+
+def scaling(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Eq. 7."""
+    return x * (1 + strength * jax.random.normal(key, (), x.dtype))
+
+
+def varying_noise(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Noise whose level is drawn for each window, from none to twice `strength`, so that clean windows stay familiar."""
+    level_key, noise_key = jax.random.split(key)
+    return x + 2 * jax.random.uniform(level_key, (), x.dtype) * noise(noise_key, jnp.zeros_like(x), strength)
+
+
+def reversal(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Runs the window backwards with probability `strength`, as a pass in the other direction would."""
+    return jnp.where(jax.random.bernoulli(key, strength), x[::-1], x)
+
+
+AUGMENTATIONS: dict[str, Augmentation] = {
+    "noise": noise,
+    "translation": translation,
+    "jitter": noise,
+    "scaling": scaling,
+    "varying_noise": varying_noise,
+    "reversal": reversal,
+}
+
+PAIRINGS = {  # Table 5
+    "C1": (("noise", "translation"), ("noise", "translation")),
+    "C2": (("noise", "jitter"), ("noise", "jitter")),
+    "C3": (("noise", "scaling"), ("noise", "scaling")),
+    "C4": (("noise", "translation"), ("jitter", "scaling")),
+    "C5": (("noise", "jitter"), ("translation", "scaling")),
+    "C6": (("noise", "scaling"), ("translation", "jitter")),
+}
+
+
+def compose(names: Sequence[str], strengths: Mapping[str, float]) -> Callable[[PRNGKeyArray, Window], Window]:
+    """The named augmentations, one after the other. One without a stated strength gets 1."""
+    steps = [(choose("augmentation", name, AUGMENTATIONS), strengths.get(name, 1.0)) for name in names]
+
+    def augment(key: PRNGKeyArray, x: Window) -> Window:
+        for index, (step, strength) in enumerate(steps):
+            x = step(jax.random.fold_in(key, index), x, strength)
+        return x
+
+    return augment
+
+
+def pairing(name: str) -> Sequence[Sequence[str]]:
+    """The two views of a pairing: C1 to C6, or spelled out as in "noise+translation/scaling"."""
+    if name.count("/") == 1:
+        return [view.split("+") for view in name.split("/")]
+    return choose("pretrain.pairing", name, PAIRINGS)
+
+
+def register_augmentation(name: str, augmentation: Augmentation) -> None:
+    """Lets configs name a function of (key, window, strength)."""
+    AUGMENTATIONS[name] = augmentation

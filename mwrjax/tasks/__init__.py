@@ -1,0 +1,1 @@
+"""One recipe from data to result for each command."""

@@ -1,0 +1,1 @@
+"""Window classification: from sources to a trained, stored and evaluated classifier."""

@@ -1,0 +1,115 @@
+"""The classifier's recipe: pre-training, then fine-tuning in rounds of self-training."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from mwrjax.config import Settings
+from mwrjax.data.datasets import UNLABELLED
+from mwrjax.data.windows import Windows
+from mwrjax.messages import UserError
+from mwrjax.models.classifier import Classifier, build_classifier
+from mwrjax.signal.spectrum import band_levels
+from mwrjax.tasks.classify import self_training
+from mwrjax.tasks.classify.conditioning import NetworkInput, background_tones, fit_scale
+from mwrjax.tasks.classify.familiarity import fit_familiarity
+from mwrjax.tasks.classify.flaw_shapes import fit_flaw_shapes
+from mwrjax.tasks.classify.objectives import Contrastive, Supervised
+from mwrjax.tasks.classify.parts import Parts
+from mwrjax.tasks.classify.trained import Forward, TrainedClassifier
+from mwrjax.training import loop
+from mwrjax.training.batching import cumulative, map_rows, padded_rows
+from mwrjax.training.journal import Journal
+
+
+def member_seeds(config: Settings) -> range:
+    """Member i is the model that a run of its own would give with seed + i."""
+    return range(config.seed, config.seed + config.members)
+
+
+def pretrain_stage(config: Settings, model: Classifier, rows: int) -> loop.Stage:
+    objective = Contrastive(model, config.pretrain, config.augment, config.precision)
+    steps = loop.total_steps(config.pretrain, rows)
+    return loop.make_stage("pretrain", objective, config.pretrain, steps, rows, config.cpu_chunk, frozen=("head",))
+
+
+def finetune_stages(config: Settings, model: Classifier, labelled: int, unlabelled: int) -> list[loop.Stage]:
+    """`finetune.steps` are shared equally among the first, supervised round and the self-training rounds."""
+    settings, steps = config.finetune, loop.total_steps(config.finetune, labelled)
+    rounds = min(1 + config.selftrain.rounds if unlabelled else 1, steps)
+    objective = Supervised(model, settings, config.augment, config.precision)
+    frozen = ("projection", "encoder") if settings.freeze_encoder else ("projection",)
+    names = ["finetune", *(f"selftrain_{index}" for index in range(1, rounds))][:rounds]
+    return [loop.make_stage(name, objective, settings, steps // rounds, labelled, config.cpu_chunk, frozen) for name in names]
+
+
+def _with_encoder_of(pretrained: PyTree, params: PyTree) -> PyTree:
+    def shapes(tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf.shape[1:], tree["encoder"])
+
+    if shapes(pretrained) != shapes(params):
+        raise UserError("The --pretrained encoder has other sizes: use its config's model section and channel count.")
+    encoder = jax.tree.map(lambda own, other: np.resize(other, own.shape), params["encoder"], pretrained["encoder"])
+    return params | {"encoder": encoder}
+
+
+def _finetune(config: Settings, model: Classifier, params: PyTree, train: Windows, validation: Windows | None, journal: Journal) -> PyTree:
+    """`train` and `validation` hold network inputs."""
+    forward, chunk, plan = Forward(model, config.precision), config.cpu_predict_chunk, config.selftrain
+    unlabelled = np.flatnonzero(train.y == UNLABELLED)
+    pool = unlabelled[:: max(-(-len(unlabelled) // self_training.MOST_PSEUDO_LABELS), 1)]
+    share = min(plan.share, len(unlabelled) / len(train.y))
+    stages = finetune_stages(config, model, len(train.y) - len(unlabelled), len(unlabelled))
+
+    def validate(params: PyTree) -> Float[np.ndarray, "members"]:
+        assert validation is not None
+        logits = map_rows(forward, params, validation.x, chunk)[0]
+        return np.mean(np.logaddexp.reduce(logits, axis=-1) - logits[np.arange(len(logits)), :, validation.y], axis=0)
+
+    def pool_labels(index: int, params: PyTree) -> list[tuple[float, np.ndarray, np.ndarray]]:
+        """For each member: the pool's share of a batch, its targets and its weights."""
+        if index == 0:  # without rounds to come, the pool serves an encoder's own loss
+            return [(0 if plan.rounds else share, np.zeros((len(pool), model.classes)), np.ones(len(pool)))] * config.members
+        logits, embeddings = (part.swapaxes(0, 1) for part in map_rows(forward, params, train.x[pool], chunk))
+        probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True), dtype=np.float64)
+        kept = np.linspace(plan.last_kept, plan.first_kept, len(stages) - 1)[-index]
+        spread = (self_training.propagated(*member, plan.propagation) for member in zip(probabilities, embeddings, strict=True))
+        return [(share, *self_training.pseudo_labels(member, kept)) for member in spread]
+
+    data = {"x": padded_rows(train.x)}
+    for index, stage in enumerate(stages):
+        members = [
+            self_training.round_data(train.y, model.classes, config.finetune.balanced, part, pool, targets, weights)
+            for part, targets, weights in pool_labels(index, params)
+        ]
+        own_data = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+        params = loop.train(stage, params, member_seeds(config), data, journal, own_data, validate if validation else None)
+    return params
+
+
+def _scaled_levels(scale: Float[Array, "channels"], window: Float[Array, "length channels"]) -> Float[Array, "levels"]:
+    return band_levels(window / scale[None])
+
+
+def fit_classifier(config: Settings, parts: Parts, journal: Journal, pretrained: PyTree = None) -> TrainedClassifier:
+    """`pretrained`, another run's weights, takes the place of pre-training. The test part is never read."""
+    train, classes = parts.train, len(parts.signature.classes)
+    scale = fit_scale(train.x)
+    tones = background_tones(train, scale, config.signal)
+
+    def inputs(windows: Windows) -> Windows:
+        return windows._replace(x=map_rows(NetworkInput(tones), scale, windows.x, 8))
+
+    model, seeds, prepared = build_classifier(config, classes), member_seeds(config), inputs(train)
+    params = loop.initial_params(model, train.x.shape[1:], seeds)
+    if pretrained is not None:
+        params = _with_encoder_of(pretrained, params)
+    elif (stage := pretrain_stage(config, model, len(train.x))).step.steps:
+        data = {"x": padded_rows(prepared.x), "distribution": cumulative(np.ones(len(train.x)))}
+        params = loop.train(stage, params, seeds, data, journal)
+    finetuned = bool(loop.total_steps(config.finetune, 1))
+    if finetuned:
+        params = _finetune(config, model, params, prepared, parts.validation and inputs(parts.validation), journal)
+    familiarity = fit_familiarity(map_rows(_scaled_levels, scale, train.x, 8), train.y)
+    shapes = fit_flaw_shapes(train, classes, scale, config.signal.tones)
+    return TrainedClassifier(config, parts.signature, tones, params, scale, familiarity, shapes, finetuned)

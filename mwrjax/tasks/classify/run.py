@@ -1,0 +1,121 @@
+"""Training a classifier into a run folder, and labelling files with one."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mwrjax.config import Settings
+from mwrjax.data.datasets import UNLABELLED, Source, read_sources
+from mwrjax.data.options import ReadOptions
+from mwrjax.data.simulate.rope import simulate_recordings, simulate_set
+from mwrjax.files import refuse_overwriting, write_csv, write_json
+from mwrjax.messages import UserError, collected_notices, notice
+from mwrjax.tasks.classify.fitting import fit_classifier
+from mwrjax.tasks.classify.marked_passes import read_marked_passes
+from mwrjax.tasks.classify.metrics import class_figures
+from mwrjax.tasks.classify.parts import Parts, make_parts
+from mwrjax.tasks.classify.trained import Prediction, TrainedClassifier, load_classifier
+from mwrjax.tasks.inputs import Inputs
+from mwrjax.tasks.inspect.wires import wire_counts
+from mwrjax.training import run_folder
+from mwrjax.training.journal import FolderJournal
+
+_EMBEDDED_WINDOWS = 600
+_SHOWN_CLASSES = 12
+
+
+def _simulated(config: Settings) -> tuple[list[Source], list[Source]]:
+    plan, window = config.simulator, config.data.window
+    notice(f"No --data was given: the data is simulated (rope set {plan.set}).")
+    if plan.recordings:
+        return simulate_recordings(plan.set, plan.recordings, plan.windows, window, plan.seed), []
+    if plan.test_lift_off == plan.test_speed == 1:
+        return simulate_set(plan.set, plan.windows, window, plan.seed), []
+    held = round(plan.windows * config.data.test_share)
+    test = simulate_set(plan.set, held, window, plan.seed + 1, plan.test_lift_off, plan.test_speed)
+    return simulate_set(plan.set, plan.windows - held, window, plan.seed), test
+
+
+def read_parts(config: Settings, inputs: Inputs) -> Parts:
+    if inputs.events or (inputs.flaws and not inputs.data):
+        raise UserError("--events is for a detector, and --flaws needs the passes as --data: drop the flag.")
+    test: list[Source] = []
+    if inputs.data is None:
+        sources, test = _simulated(config)
+    elif inputs.flaws:
+        sources = read_marked_passes(inputs.data, inputs.flaws, inputs.options, config)
+    else:
+        sources = read_sources(inputs.data, inputs.options)
+    if inputs.test_data:
+        test = read_sources(inputs.test_data, inputs.options, sources[0].channels, sources[0].samples.shape[2])
+    parts = make_parts(sources, test, config, simulated=inputs.data is None)
+    wire_counts(parts.signature.classes, config.data.broken_wires)  # a wrong mapping should not wait for the inspection
+    return parts
+
+
+def store_results(folder: Path, trained: TrainedClassifier, parts: Parts, facts: dict[str, Any]) -> dict[str, Any]:
+    """Evaluates on the test part, and writes `results.json` and what the report draws."""
+    train, classes = parts.train, parts.signature.classes
+    shown = parts.test or train.take(np.arange(len(train.y))[:: -(-len(train.y) // _EMBEDDED_WINDOWS)])
+    prediction = trained.predict(shown.x)
+    results: dict[str, Any] = {"test_accuracy": None}
+    if parts.test and trained.finetuned:
+        results = class_figures(prediction.probabilities, shown.y, classes) | {"unfamiliar_share": prediction.unfamiliar.mean()}
+        results["member_accuracies"] = (prediction.by_member.argmax(2) == shown.y[:, None]).mean(0)
+    results |= {
+        "simulated": parts.signature.simulated,
+        "split": parts.split,
+        "training_windows": len(train.y),
+        "labelled_windows": int(np.count_nonzero(train.y != UNLABELLED)),
+        "validation_windows": len(parts.validation.y) if parts.validation else 0,
+        "test_windows": len(parts.test.y) if parts.test else 0,
+        "background_removed": trained.tones is not None,
+    } | facts
+    _store_evidence(folder, prediction, shown.y, parts)
+    write_json(folder / "results.json", results)
+    return results
+
+
+def _store_evidence(folder: Path, prediction: Prediction, labels: np.ndarray, parts: Parts) -> None:
+    rows = np.random.default_rng(0).permutation(len(labels))[:_EMBEDDED_WINDOWS]
+    example_labels, firsts = (found[:_SHOWN_CLASSES + 1] for found in np.unique(parts.train.y, return_index=True))
+    evidence = {"embedding": prediction.embedding[rows], "embedded_labels": labels[rows]}
+    run_folder.save_arrays(folder / "evidence.npz", evidence | {"examples": parts.train.x[firsts], "example_labels": example_labels})
+
+
+def train_classifier(config: Settings, inputs: Inputs, journal: FolderJournal) -> dict[str, Any]:
+    started = time.perf_counter()
+    with collected_notices() as notices:
+        parts = read_parts(config, inputs)
+    pretrained = load_classifier(inputs.pretrained).params if inputs.pretrained else None
+    fingerprint = run_folder.fingerprint([parts.fingerprint(), *jax.tree.leaves(pretrained)])
+    with run_folder.claimed(journal.folder, config, fingerprint):
+        trained = fit_classifier(config, parts, journal, pretrained)
+        if not journal.writes:
+            return {}
+        trained.save(journal.folder)
+        return store_results(journal.folder, trained, parts, {"seconds": time.perf_counter() - started, "notices": notices})
+
+
+def predict_file(folder: Path, source: Path, output: Path, options: ReadOptions, speed_m_s: float | None, hop: int) -> tuple[list[str], Prediction]:
+    """Writes a row for each window. Returns each window's label too."""
+    trained = load_classifier(folder)
+    trained.require_finetuned()
+    facts = trained.signature
+    sources = read_sources(source, options, facts.channels, facts.channel_count)
+    refuse_overwriting([output], [source, *(each.path for each in sources), *(folder / name for name in run_folder.FILES)])
+    if speed_m_s and not facts.speed_m_s:
+        notice("The rope speed of the training data is unknown, so the input is taken to match it.")
+    windows = trained.cut([dataclasses.replace(each, speed_m_s=speed_m_s or each.speed_m_s) for each in sources], hop)
+    prediction = trained.predict(windows.x)
+    probabilities = prediction.probabilities.astype(np.float64).round(7)
+    labels = [facts.classes[index] for index in prediction.probabilities.argmax(1)]
+    columns = {"source": windows.source, "start": windows.start, "label": labels, "confidence": probabilities.max(1)}
+    columns["unfamiliar"] = prediction.unfamiliar.astype(np.int8)
+    names = [f"p_{name}" if name in columns else name for name in facts.classes]
+    write_csv(output, [*columns.items(), *zip(names, probabilities.T, strict=True)])
+    return labels, prediction

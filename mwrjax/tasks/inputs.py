@@ -1,0 +1,18 @@
+"""What a training is given besides its config."""
+
+import dataclasses
+from pathlib import Path
+
+from mwrjax.data.options import ReadOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """Each field is the flag of the same name. Without `data`, the built-in simulator is used."""
+
+    data: Path | None = None
+    test_data: Path | None = None
+    flaws: Path | None = None
+    events: Path | None = None
+    pretrained: Path | None = None
+    options: ReadOptions = dataclasses.field(default_factory=ReadOptions)

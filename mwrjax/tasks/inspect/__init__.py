@@ -1,0 +1,1 @@
+"""Inspecting a whole rope: from a pass to flaws, totals and a verdict."""

@@ -1,0 +1,1 @@
+"""The one training loop, its batching over devices, checkpoints and the run folder."""

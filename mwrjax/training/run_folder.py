@@ -1,0 +1,105 @@
+"""The run folder. docs/architecture.md gives its format."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+import mwrjax
+from mwrjax.config import Settings, flattened
+from mwrjax.files import read_json, write_arrays, write_json
+from mwrjax.messages import UserError, listed
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+_HEADER = ("format_version", "versions", "data_fingerprint")
+FILES = ("config.json", "checkpoints", "metrics.jsonl", "model.json", "model.npz", "report.html", "results.json", "evidence.npz")
+
+
+def fingerprint(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        is_array = isinstance(part, np.ndarray)
+        digest.update(repr((part.shape, part.dtype.str) if is_array else part).encode())
+        if is_array:
+            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"Another process is working in {folder}: wait for it, or choose another --workdir.") from None
+    with held:
+        yield
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[None]:
+    """Holds the folder for one training. It must be new, or hold a run of this very config and data."""
+    first_host = jax.process_index() == 0
+    with locked(folder) if first_host else contextlib.nullcontext():
+        if (folder / "config.json").exists():
+            _require_same_run(folder, config, data_fingerprint)
+        elif first_host:
+            if others := [path.name for path in folder.iterdir() if path.name in FILES]:
+                raise UserError(f"{folder} is no run folder but holds {listed(others)}: choose another --workdir.")
+            versions = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
+            header = {"format_version": FORMAT_VERSION, "versions": {"mwrjax": mwrjax.__version__, **versions}}
+            write_json(folder / "config.json", header | {"data_fingerprint": data_fingerprint} | config.to_dict())
+        yield
+
+
+def _require_same_run(folder: Path, config: Settings, data_fingerprint: str) -> None:
+    before, now = flattened(read_config(folder).to_dict()), flattened(config.to_dict())
+    if changed := [key for key in sorted(before | now) if before.get(key) != now.get(key)]:
+        raise UserError(f"{folder} holds a run with another config ({listed(changed, 4)}): choose another --workdir.")
+    if read_json(folder / "config.json")["data_fingerprint"] != data_fingerprint:
+        raise UserError(f"{folder} holds a run on other data: choose another --workdir.")
+
+
+def read_config(folder: Path) -> Settings:
+    stored = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    if "format_version" not in stored:
+        raise UserError(f"{folder} is not a run folder: pass a --workdir that mwrjax train made, or a new one to train.")
+    if stored["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{folder} has format {stored['format_version']}, from a newer mwrjax: upgrade to open it.")
+    return Settings({key: value for key, value in stored.items() if key not in _HEADER})
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            return unflatten_dict(dict(stored), sep="/")
+    except (zipfile.BadZipFile, ValueError, EOFError):
+        raise UserError(f"{path} is damaged: run the same mwrjax train command again to rebuild it.") from None
+
+
+def save_arrays(path: Path, tree: dict[str, Any]) -> None:
+    write_arrays(path, flatten_dict(tree, sep="/"))
+
+
+def save_model(folder: Path, facts: dict[str, Any], arrays: dict[str, Any]) -> None:
+    save_arrays(folder / "model.npz", arrays)
+    write_json(folder / "model.json", facts)
+
+
+def load_model(folder: Path, task: str) -> tuple[Settings, dict[str, Any], dict[str, Any]]:
+    config = read_config(folder)
+    if config.task != task:
+        command = {"classify": "predict or inspect", "detect": "detect"}[config.task]
+        raise UserError(f"{folder} holds a {config.model.name} run: use it with mwrjax {command}.")
+    if not (folder / "model.json").exists():
+        raise UserError(f"Training in {folder} has not finished: run the same mwrjax train command to resume it.")
+    return config, read_json(folder / "model.json"), read_arrays(folder / "model.npz")

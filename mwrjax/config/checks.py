@@ -24,6 +24,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
 _CHOICES = {
     "precision": ("float32", "bfloat16"),
     "data.split": ("auto", "group", "time", "random"),
+    "rowwise.name": ("none", "residual", "pca", "mahalanobis"),
     "data.rest": ("quiet", "healthy", "unlabelled"),
     "signal.background": ("auto", "remove", "keep"),
     "signal.denoising": ("none", "denoised", "residual", "derivative"),

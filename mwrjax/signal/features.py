@@ -44,12 +44,16 @@ def _decibels(peak: Float[Array, ""], reference: Float[Array, ""]) -> Float[Arra
     return jnp.where(defined, 20 * (jnp.log10(peak) - jnp.log10(reference)), 0)
 
 
-def ten_features(x: Samples, rate_hz: float = 1.0) -> Float[Array, "10"]:
+def ten_features(x: Samples, rate_hz: float | Float[Array, ""] = 1.0, level: float | Float[Array, ""] = 0.0) -> Float[Array, "10"]:
     """The features in the order of `FEATURE_NAMES`; one that a constant leaves undefined is 0.
 
     The paper does not define the autocorrelation time. Here it is the first lag at which Eq. 2 falls below 1/e.
+    A signal on a large offset keeps its precision if it is given as `x` about a `level`.
     """
-    z, magnitude = z_score(x), jnp.abs(x)
+    z, sigma = z_score(x), jnp.sqrt(jnp.mean(centred(x) ** 2))
+    lag = jnp.argmax(autocorrelation(x) < 1 / jnp.e).astype(x.dtype)
+    x += level
+    magnitude = jnp.abs(x)
     peak = magnitude.max()
     return jnp.stack(
         [
@@ -60,8 +64,8 @@ def ten_features(x: Samples, rate_hz: float = 1.0) -> Float[Array, "10"]:
             jnp.mean(z**3),  # Eq. 12
             jnp.mean(z**4),  # Eq. 13
             _decibels(peak, jnp.where(magnitude > 0, magnitude, peak).min()),  # Eq. 14
-            _decibels(peak, jnp.sqrt(jnp.mean(centred(x) ** 2))),  # Eq. 15
+            _decibels(peak, sigma),  # Eq. 15
             jnp.asarray(len(x) / rate_hz, x.dtype),
-            jnp.argmax(autocorrelation(x) < 1 / jnp.e).astype(x.dtype) / rate_hz,
+            lag / rate_hz,
         ]
     )

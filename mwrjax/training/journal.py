@@ -1,8 +1,10 @@
 """What a training leaves behind as it goes: a progress bar, `metrics.jsonl` and checkpoints."""
 
+import contextlib
 import functools
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,15 @@ class Journal:
 
     def progress(self, stage: str, done: int, steps: int) -> tqdm:
         return tqdm(desc=stage, initial=done, total=steps, unit="step", mininterval=1, disable=not self.show_progress)
+
+    def planned(self, steps: int, block: int) -> tuple[int, int]:
+        """The steps of a stage that are really taken, and their block size. Only a dry run takes fewer."""
+        return steps, block
+
+    @contextlib.contextmanager
+    def shared(self, key: str) -> Iterator["Journal"]:
+        """The journal for a stage whose result other runs with the same key may reuse. Only a sweep does."""
+        yield self
 
     def resume(self, stage: str, fresh: PyTree) -> PyTree:
         return fresh

@@ -131,7 +131,7 @@ def train(
 
     `params` and `own_data` have a leading axis of members; `data` is common to them.
     """
-    mesh, steps = device_mesh(), stage.step.steps
+    mesh, (steps, block) = device_mesh(), journal.planned(stage.step.steps, stage.block)
     never, zero = np.full(len(seeds), np.inf), np.zeros(len(seeds), np.int64)
     fresh = jax.device_get(compiled_start(stage.step)(params, member_keys(seeds, stage.name)))
     state, standing = journal.resume(stage.name, (fresh, Standing(params if validate else {}, never, zero, never, zero)))
@@ -140,7 +140,7 @@ def train(
 
     with journal.progress(stage.name, done, steps) as bar:
         while done < steps and not standing.stopped(stage.patience).all():
-            started, length = time.perf_counter(), min(stage.block, steps - done)
+            started, length = time.perf_counter(), min(block, steps - done)
             state, loss = compiled_block(stage.step, length, mesh)(state, data, own_data)
             record = {"loss": np.asarray(loss), "seconds": time.perf_counter() - started}
             done += length

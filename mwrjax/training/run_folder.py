@@ -51,7 +51,9 @@ def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[N
     first_host = jax.process_index() == 0
     with locked(folder) if first_host else contextlib.nullcontext():
         if (folder / "config.json").exists():
-            _require_same_run(folder, config, data_fingerprint)
+            require_same_config(folder, config)
+            if read_json(folder / "config.json")["data_fingerprint"] != data_fingerprint:
+                raise UserError(f"{folder} holds a run on other data: choose another --workdir.")
         elif first_host:
             if others := [path.name for path in folder.iterdir() if path.name in FILES]:
                 raise UserError(f"{folder} is no run folder but holds {listed(others)}: choose another --workdir.")
@@ -61,12 +63,10 @@ def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[N
         yield
 
 
-def _require_same_run(folder: Path, config: Settings, data_fingerprint: str) -> None:
+def require_same_config(folder: Path, config: Settings) -> None:
     before, now = flattened(read_config(folder).to_dict()), flattened(config.to_dict())
     if changed := [key for key in sorted(before | now) if before.get(key) != now.get(key)]:
         raise UserError(f"{folder} holds a run with another config ({listed(changed, 4)}): choose another --workdir.")
-    if read_json(folder / "config.json")["data_fingerprint"] != data_fingerprint:
-        raise UserError(f"{folder} holds a run on other data: choose another --workdir.")
 
 
 def read_config(folder: Path) -> Settings:
@@ -98,8 +98,8 @@ def save_model(folder: Path, facts: dict[str, Any], arrays: dict[str, Any]) -> N
 def load_model(folder: Path, task: str) -> tuple[Settings, dict[str, Any], dict[str, Any]]:
     config = read_config(folder)
     if config.task != task:
-        command = {"classify": "predict or inspect", "detect": "detect"}[config.task]
-        raise UserError(f"{folder} holds a {config.model.name} run: use it with mwrjax {command}.")
+        uses = {"classify": "use it with mwrjax predict or inspect", "detect": "use it with mwrjax detect"}
+        raise UserError(f"{folder} holds a {config.model.name} run: {uses.get(config.task, 'it stores no model')}.")
     if not (folder / "model.json").exists():
         raise UserError(f"Training in {folder} has not finished: run the same mwrjax train command to resume it.")
     return config, read_json(folder / "model.json"), read_arrays(folder / "model.npz")

@@ -127,11 +127,13 @@ def simulate_windows(rng: np.random.Generator, flaw_set: str, count: int, length
     return window_source(f"simulated rope {flaw_set} {facts.get('group', '')}".strip(), x.astype(np.float32), labels, **facts)
 
 
-def rig_for(flaw_set: str) -> Rig:
-    return _COIL if flaw_set == "six" else Rig()
+def rig_for(flaw_set: str, sensor: str = "") -> Rig:
+    """The rig of the paper that the set comes from, with its own sensor unless another is named."""
+    rig = _COIL if flaw_set == "six" else Rig()
+    return dataclasses.replace(rig, sensor=sensor or rig.sensor)
 
 
-def simulate_set(flaw_set: str, count: int, length: int, seed: int, lift_off: float = 1.0, speed: float = 1.0) -> list[Source]:
+def simulate_set(flaw_set: str, count: int, length: int, seed: int, lift_off: float = 1.0, speed: float = 1.0, sensor: str = "") -> list[Source]:
     """A paper's set. The six broken-wire types come as one group for each interference condition.
 
     `lift_off` and `speed` are factors on the rig's values, and the data does not tell of them.
@@ -140,7 +142,7 @@ def simulate_set(flaw_set: str, count: int, length: int, seed: int, lift_off: fl
     rigs = CONDITIONS if flaw_set == "six" else {"": Rig()}
     sources = []
     for group, rig in rigs.items():
-        moved = dataclasses.replace(rig, lift_off_mm=rig.lift_off_mm * lift_off, speed_m_s=rig.speed_m_s * speed)
+        moved = dataclasses.replace(rig, sensor=sensor or rig.sensor, lift_off_mm=rig.lift_off_mm * lift_off, speed_m_s=rig.speed_m_s * speed)
         source = simulate_windows(rng, flaw_set, count // len(rigs), length, moved, group=group)
         sources.append(dataclasses.replace(source, speed_m_s=rig.speed_m_s))
     return sources

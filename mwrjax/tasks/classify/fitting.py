@@ -20,6 +20,7 @@ from mwrjax.tasks.classify.trained import Forward, TrainedClassifier
 from mwrjax.training import loop
 from mwrjax.training.batching import cumulative, map_rows, padded_rows
 from mwrjax.training.journal import Journal
+from mwrjax.training.run_folder import fingerprint
 
 
 def member_seeds(config: Settings) -> range:
@@ -106,10 +107,11 @@ def fit_classifier(config: Settings, parts: Parts, journal: Journal, pretrained:
         params = _with_encoder_of(pretrained, params)
     elif (stage := pretrain_stage(config, model, len(train.x))).step.steps:
         data = {"x": padded_rows(prepared.x), "distribution": cumulative(np.ones(len(train.x)))}
-        params = loop.train(stage, params, seeds, data, journal)
+        with journal.shared(fingerprint([stage, prepared.x, *jax.tree.leaves(params)])) as own:
+            params = loop.train(stage, params, seeds, data, own)
     finetuned = bool(loop.total_steps(config.finetune, 1))
     if finetuned:
         params = _finetune(config, model, params, prepared, parts.validation and inputs(parts.validation), journal)
     familiarity = fit_familiarity(map_rows(_scaled_levels, scale, train.x, 8), train.y)
-    shapes = fit_flaw_shapes(train, classes, scale, config.signal.tones)
+    shapes = fit_flaw_shapes(parts.raw_train, classes, config.signal.tones)
     return TrainedClassifier(config, parts.signature, tones, params, scale, familiarity, shapes, finetuned)

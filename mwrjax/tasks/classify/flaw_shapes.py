@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from mwrjax.data.windows import Windows
 from mwrjax.signal.background import EVENT_SHARE
-from mwrjax.tasks.classify.conditioning import NetworkInput
+from mwrjax.tasks.classify.conditioning import NetworkInput, fit_scale
 from mwrjax.training.batching import map_rows
 
 _WINDOWS_PER_CLASS = 128
@@ -30,10 +30,11 @@ def _mean_event(events: Float[np.ndarray, "windows length channels"], half: int)
     return shape
 
 
-def fit_flaw_shapes(train: Windows, classes: int, scale: np.ndarray, tones: int) -> Float[np.ndarray, "classes samples channels"]:
-    half = max(round(train.x.shape[1] * EVENT_SHARE / 2), 1)
+def fit_flaw_shapes(train: Windows, classes: int, tones: int) -> Float[np.ndarray, "classes samples channels"]:
+    """In the recording's own unit."""
+    scale, half = fit_scale(train.x), max(round(train.x.shape[1] * EVENT_SHARE / 2), 1)
     shapes = np.zeros((classes, 2 * half + 1, len(scale)), np.float32)
     for label in range(classes):
         if len(rows := np.flatnonzero(train.y == label)[:_WINDOWS_PER_CLASS]):
-            shapes[label] = _mean_event(map_rows(NetworkInput(tones), scale, train.x[rows], 8), half)
+            shapes[label] = _mean_event(map_rows(NetworkInput(tones), scale, train.x[rows], 8), half) * scale
     return shapes

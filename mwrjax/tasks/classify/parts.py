@@ -33,10 +33,11 @@ class Parts:
     validation: Windows | None
     test: Windows | None
     split: str  # in words
+    raw_train: Windows  # without denoising or z-scoring
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, *others: np.ndarray) -> str:
         arrays = [array for part in (self.train, self.validation, self.test) for array in ((part.x, part.y) if part else (None,))]
-        return fingerprint([dataclasses.astuple(self.signature), *arrays])
+        return fingerprint([dataclasses.astuple(self.signature), *arrays, *others])
 
 
 def _commonest(values: Sequence[float | None]) -> float | None:
@@ -124,4 +125,8 @@ def make_parts(sources: Sequence[Source], test_sources: Sequence[Source], config
     untested = [name for index, name in enumerate(signature.classes) if not test or index not in test.y]
     if untested and (given or test_share):
         notice(f"No test window could be held out for {listed(untested)}, so the figures say nothing about that.")
-    return Parts(signature, train, validation, test, _HOW_SPLIT["given" if given else method])
+    raw = train
+    if config.signal.denoising != "none" or config.signal.z_score:
+        plain = Settings(config.to_dict() | {"signal": config.signal.to_dict() | {"denoising": "none", "z_score": False}})
+        raw = make_parts(sources, test_sources, plain, simulated).train
+    return Parts(signature, train, validation, test, _HOW_SPLIT["given" if given else method], raw)

@@ -57,6 +57,17 @@ def read_parts(config: Settings, inputs: Inputs) -> Parts:
     return parts
 
 
+def data_facts(parts: Parts) -> dict[str, Any]:
+    return {
+        "simulated": parts.signature.simulated,
+        "split": parts.split,
+        "training_windows": len(parts.train.y),
+        "labelled_windows": int(np.count_nonzero(parts.train.y != UNLABELLED)),
+        "validation_windows": len(parts.validation.y) if parts.validation else 0,
+        "test_windows": len(parts.test.y) if parts.test else 0,
+    }
+
+
 def store_results(folder: Path, trained: TrainedClassifier, parts: Parts, facts: dict[str, Any]) -> dict[str, Any]:
     """Evaluates on the test part, and writes `results.json` and what the report draws."""
     train, classes = parts.train, parts.signature.classes
@@ -66,15 +77,7 @@ def store_results(folder: Path, trained: TrainedClassifier, parts: Parts, facts:
     if parts.test and trained.finetuned:
         results = class_figures(prediction.probabilities, shown.y, classes) | {"unfamiliar_share": prediction.unfamiliar.mean()}
         results["member_accuracies"] = (prediction.by_member.argmax(2) == shown.y[:, None]).mean(0)
-    results |= {
-        "simulated": parts.signature.simulated,
-        "split": parts.split,
-        "training_windows": len(train.y),
-        "labelled_windows": int(np.count_nonzero(train.y != UNLABELLED)),
-        "validation_windows": len(parts.validation.y) if parts.validation else 0,
-        "test_windows": len(parts.test.y) if parts.test else 0,
-        "background_removed": trained.tones is not None,
-    } | facts
+    results |= data_facts(parts) | {"background_removed": trained.tones is not None} | facts
     _store_evidence(folder, prediction, shown.y, parts)
     write_json(folder / "results.json", results)
     return results
@@ -92,8 +95,7 @@ def train_classifier(config: Settings, inputs: Inputs, journal: FolderJournal) -
     with collected_notices() as notices:
         parts = read_parts(config, inputs)
     pretrained = load_classifier(inputs.pretrained).params if inputs.pretrained else None
-    fingerprint = run_folder.fingerprint([parts.fingerprint(), *jax.tree.leaves(pretrained)])
-    with run_folder.claimed(journal.folder, config, fingerprint):
+    with run_folder.claimed(journal.folder, config, parts.fingerprint(*jax.tree.leaves(pretrained))):
         trained = fit_classifier(config, parts, journal, pretrained)
         if not journal.writes:
             return {}

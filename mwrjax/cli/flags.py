@@ -1,0 +1,208 @@
+"""Each command's flags and help. This module imports nothing heavy, so that help is immediate."""
+
+import dataclasses
+import math
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from absl import flags
+
+from mwrjax.messages import UserError, unknown
+
+REQUIRED = object()
+
+
+class Flag(NamedTuple):
+    name: str
+    kind: Any  # str, Path, bool, int or float (both above zero unless the default is 0), list, or a tuple of choices
+    default: Any
+    help: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    summary: str
+    example: str
+    flags: Sequence[Flag]
+    takes_config: bool = False
+
+
+_READING = [
+    Flag("channel", list, [], "The signal columns or variables to use, separated by commas, or all."),
+    Flag("rate_hz", float, None, "The sample rate. It overrules the file's own."),
+    Flag("sheet", str, "", "The sheet of a spreadsheet."),
+    Flag("decimal", ("point", "comma"), None, "The decimal mark, where the file leaves it open."),
+    Flag("date_order", ("dmy", "mdy"), None, "Day or month first, where the file leaves it open."),
+]
+_PLUGIN = Flag("plugin", Path, None, "A Python file of your own that registers encoders or augmentations. It is run.")
+_RUN = [Flag("workdir", Path, REQUIRED, "The run folder that mwrjax train made."), _PLUGIN]
+_LABELS = [
+    Flag("label_column", str, "", "A column that marks faulty rows with 1."),
+    Flag("events", Path, None, "A table of known faults: start_row and stop_row, or start and stop; optionally channels."),
+]
+_OUTPUT = Flag("output", Path, REQUIRED, "The folder to write to.")
+_SEED = Flag("seed", int, 0, "The random seed.")
+_TRAINING = [
+    Flag("config", str, REQUIRED, "A shipped name or a .py file, optionally with :variant."),
+    Flag("workdir", Path, REQUIRED, "The folder to write to. The same command resumes there."),
+    Flag("data", Path, None, "The training data. Without it, the built-in simulator is used."),
+    Flag("test_data", Path, None, "Test data. With it, no test part is carved out of --data."),
+    Flag("flaws", Path, None, "A table of position_m and label, which makes --data whole rope passes."),
+    Flag("pretrained", Path, None, "A run whose encoder takes the place of pre-training."),
+    *_LABELS,
+    *_READING,
+    _PLUGIN,
+    Flag("tensorboard", bool, False, "Also log to TensorBoard."),
+]
+
+COMMANDS = {
+    "train": Command(
+        "Train a classifier (ms_informer, cnn1d) or an anomaly detector (ccla).",
+        "mwrjax train --config=ms_informer --data=manifest.csv --workdir=runs/rope --config.data.labels_per_class=10",
+        [
+            *_TRAINING,
+            Flag("checkpoint_seconds", float, 30.0, "The time between checkpoints."),
+            Flag("profile", Path, None, "A folder for a profiler trace of the run."),
+            Flag("coordinator", str, "", "For several hosts: the first host's ADDRESS:PORT."),
+            Flag("hosts", int, 1, "The number of hosts."),
+            Flag("host_index", int, 0, "This host's number, from 0."),
+        ],
+        takes_config=True,
+    ),
+    "predict": Command(
+        "Label each window of a recording, a folder, a manifest or a file of windows.",
+        "mwrjax predict --workdir=runs/rope --input=recording.csv --output=labels.csv",
+        [
+            *_RUN,
+            Flag("input", Path, REQUIRED, "What to label."),
+            Flag("output", Path, REQUIRED, "The CSV file to write."),
+            Flag("hop", int, None, "The samples from one window to the next. By default, a whole window."),
+            Flag("speed_m_s", float, None, "The rope speed, if it differs from the training data's."),
+            *_READING,
+        ],
+    ),
+    "inspect": Command(
+        "Find the flaws along a rope and hold them against a discard rule. Exits with 3 if a criterion is reached, "
+        "with 4 if none is but part of the rope or the verdict is open, and else with 0.",
+        "mwrjax inspect --workdir=runs/rope --input=pass.csv --output=out --speed_m_s=0.5 --diameter_mm=26",
+        [
+            *_RUN,
+            Flag("input", Path, REQUIRED, "The pass, or - for a live stream on standard input."),
+            _OUTPUT,
+            Flag("diameter_mm", float, REQUIRED, "The rope's diameter."),
+            Flag("speed_m_s", float, None, "The rope speed. Not needed with a distance or encoder column."),
+            Flag("metres_per_count", float, None, "The unit of an encoder column."),
+            Flag("rule", str, "", "iso4309_lang, iso4309_ordinary, iso4309_multilayer, us_cfr, china_people or china_materials. By default, the strictest."),
+            Flag("lay_length_mm", float, None, "The lay length, for rules that count in one."),
+            Flag("wires", int, 114, "The wires in the rope, for rules that give a percentage."),
+            *(Flag(f"limit_{length}", int, None, f"Your own limit: the broken wires in {text} that reach it.") for length, text in (("6d", "6d"), ("30d", "30d"), ("lay", "one lay length"))),
+            Flag("broken_wires", str, "", "Each class's count where its name does not tell, as in kink=2,clean=0."),
+            Flag("baseline", Path, None, "The output folder of an earlier inspection of this rope."),
+            *_READING,
+        ],
+    ),
+    "detect": Command(
+        "Score telemetry row by row, merge alarms into events and name the channels to blame.",
+        "mwrjax detect --workdir=runs/shearer --input=today.csv --output=out",
+        [_RUN[0], Flag("input", Path, REQUIRED, "A table, a folder of tables, or - for a live stream on standard input."), _OUTPUT, *_LABELS, *_READING[1:]],
+    ),
+    "analyze": Command(
+        "Describe a recording: spectra, distribution, denoised signal, features, hum, clipping and dropouts.",
+        "mwrjax analyze --input=recording.csv --output=out",
+        [
+            Flag("input", Path, REQUIRED, "The recording."),
+            _OUTPUT,
+            Flag("speed_m_s", float, None, "The rope speed, to give the strand wave's length."),
+            Flag("wavelet", str, "haar", "Any discrete wavelet of PyWavelets."),
+            Flag("level", int, 12, "The wavelet levels."),
+            Flag("record", int, 8000, "The samples that are denoised and described together."),
+            *_READING,
+        ],
+    ),
+    "simulate rope": Command(
+        "Write simulated rope windows, and a whole pass with its flaw list.",
+        "mwrjax simulate rope --output=data/rope",
+        [
+            _OUTPUT,
+            Flag("set", ("a", "b", "c", "six"), "c", "The MS-Informer paper's set A, B or C, or the 1D-CNN paper's six types."),
+            Flag("sensor", ("hall", "coil"), None, "By default, the paper's own."),
+            Flag("windows", int, 6400, "The windows, for training and test together."),
+            Flag("window", int, 1024, "The samples in a window."),
+            Flag("length_m", float, 100.0, "The length of the pass."),
+            Flag("flaws", int, 20, "The flaws in the pass."),
+            _SEED,
+        ],
+    ),
+    "simulate shearer": Command(
+        "Write simulated shearer telemetry: healthy rows, rows with faults, and those faults.",
+        "mwrjax simulate shearer --output=data/shearer",
+        [_OUTPUT, Flag("face", ("first", "second"), "first", "The mining face."), Flag("rows", int, 100_000, "The rows in each file."), Flag("faults", int, 12, "The faults."), _SEED],
+    ),
+    "sweep": Command(
+        "Run every trial of a sweep, and write its tables. Exits with 1 if a trial failed.",
+        "mwrjax sweep --config=ms_informer_ablation:reduced --workdir=runs/ablation",
+        [*_TRAINING, Flag("shard", str, "0/1", "I/N: run only part I (from 0) of N."), Flag("dry_run", bool, False, "List the trials and estimate their time.")],
+        takes_config=True,
+    ),
+    "report": Command("Write the report of a run or a sweep again.", "mwrjax report --workdir=runs/rope", [_RUN[0]]),
+}
+_MAY_BE_ZERO = ("seed", "host_index", "flaws", "faults", "checkpoint_seconds")
+
+
+def overview() -> str:
+    lines = [f"  {name:<18}{command.summary.partition('. ')[0].rstrip('.')}." for name, command in COMMANDS.items()]
+    return "\n".join(["Finds damage in mine wire ropes and coal shearers from sensor signals.", "", "mwrjax COMMAND --help shows a command's flags.", *lines])
+
+
+def help_text(name: str) -> str:
+    command = COMMANDS[name]
+    lines = [textwrap.fill(command.summary, 100), "", f"  {command.example}", ""]
+    for flag in command.flags:
+        choices = f" One of {', '.join(flag.kind)}." if isinstance(flag.kind, tuple) else ""
+        default = " Required." if flag.default is REQUIRED else f" Default: {flag.default}." if flag.default else ""
+        lines.append(textwrap.fill(flag.help + choices + default, 100, initial_indent=f"  --{flag.name:<20}", subsequent_indent=" " * 24))
+    return "\n".join(lines + [f"  --{'config.KEY=VALUE':<20}Overrides one key of the config."] * command.takes_config)
+
+
+def _define(flag: Flag, values: flags.FlagValues) -> None:
+    default = None if flag.default is REQUIRED else flag.default
+    if isinstance(flag.kind, tuple):
+        flags.DEFINE_enum(flag.name, default, flag.kind, flag.help, values, case_sensitive=False)
+    else:
+        definers: dict[type, Any] = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float, list: flags.DEFINE_list}
+        definers.get(flag.kind, flags.DEFINE_string)(flag.name, default, flag.help, flag_values=values)
+
+
+def _checked(flag: Flag, value: Any, command: str) -> Any:
+    if flag.default is REQUIRED and value in (None, ""):
+        raise UserError(f"mwrjax {command} needs --{flag.name}. {flag.help}")
+    if value is not None and flag.kind in (int, float) and not (math.isfinite(value) and (value > 0 or (value == 0 and flag.name in _MAY_BE_ZERO))):
+        raise UserError(f"--{flag.name} must be {'zero or more' if flag.name in _MAY_BE_ZERO else 'above zero'}, not {value}.")
+    if flag.kind is Path and value == "":  # most likely an unset shell variable, which must not mean "no data"
+        raise UserError(f"--{flag.name} is empty: give a path.")
+    return Path(value).expanduser() if flag.kind is Path and value else value
+
+
+def parse(name: str, arguments: Sequence[str]) -> SimpleNamespace:
+    """The command's flags as attributes, with the `--config.KEY` flags in `overrides`."""
+    command, values, overrides, plain, rest = COMMANDS[name], flags.FlagValues(), {}, [], iter(arguments)
+    for argument in rest:
+        if command.takes_config and argument.startswith("--config."):
+            key, equals, value = argument.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(rest, "")
+        else:
+            plain.append(argument)
+    for flag in command.flags:
+        _define(flag, values)
+    try:
+        _, *stray = values([name, *plain])
+    except flags.UnrecognizedFlagError as error:
+        raise unknown("flag", f"--{error.flagname}", (f"--{flag.name}" for flag in command.flags)) from None
+    except flags.Error as error:
+        raise UserError(f"{error}: see mwrjax {name} --help.") from None
+    if stray:
+        raise UserError(f"Unexpected argument {stray[0]!r}: flags are written as --name=value.")
+    return SimpleNamespace(overrides=overrides, **{flag.name: _checked(flag, values[flag.name].value, name) for flag in command.flags})

@@ -1,0 +1,68 @@
+"""The console script: chooses the command, and turns what goes wrong into one line and an exit status."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mwrjax.cli import flags
+from mwrjax.messages import UserError, logger, unknown
+
+MISTAKE, INTERRUPTED = 2, 130
+
+
+class _Notices(logging.Handler):
+    """Prints each distinct notice once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.seen:
+            self.seen.add(message)
+            print(f"note: {message}", file=sys.stderr)
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    wants_help = bool({"--help", "-h", "--helpfull"} & set(arguments))
+    if not arguments or arguments[0] in ("--help", "-h", "help"):
+        print(flags.overview())
+        return 0
+    words = 2 if arguments[0] == "simulate" else 1
+    name = " ".join(arguments[:words])
+    if wants_help and (name in flags.COMMANDS or words == 2):
+        print("\n\n".join(flags.help_text(each) for each in flags.COMMANDS if each == name or (name not in flags.COMMANDS and " " in each)))
+        return 0
+    if name not in flags.COMMANDS:
+        raise unknown("command", name, flags.COMMANDS)
+    given = flags.parse(name, arguments[words:])
+    from mwrjax.cli import commands
+
+    return getattr(commands, name.replace(" ", "_"))(given) or 0
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command line and returns its exit status."""
+    logger.addHandler(notices := _Notices())
+    logger.propagate = False
+    try:
+        return _dispatch(arguments)
+    except UserError as error:
+        status, message = MISTAKE, str(error)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        status, message = MISTAKE, f"{cause}. Nothing that was complete is lost: mend that and run the same command again."
+    except KeyboardInterrupt:
+        status, message = INTERRUPTED, "Stopped. The same command starts again, and a training resumes from its last checkpoint."
+    finally:
+        logger.removeHandler(notices)
+        logger.propagate = True
+    print("error:", *message.split(), file=sys.stderr)
+    return status
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,135 @@
+"""A trained detector: its cleaning, its scorers and its threshold, and how it scores rows as they come."""
+
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from mwrjax.config import Settings
+from mwrjax.data.cleaning import Cleaner, Cleaning, Steps, cleaned, fit_cleaning
+from mwrjax.data.telemetry import Rows
+from mwrjax.messages import UserError
+from mwrjax.tasks.detect.network import Network, build_network
+from mwrjax.tasks.detect.rowwise import Projection, Residual, Scored, build_rowwise, over_steps
+from mwrjax.training import run_folder
+from mwrjax.training.journal import Journal
+
+_LEAST_STEPS = 100
+_CLEANING_ARRAYS = ("staleness", "reference", "low", "span")
+
+
+@dataclasses.dataclass(frozen=True)
+class Detector:
+    config: Settings
+    cleaning: Cleaning
+    training_steps: int  # the scorers are sized by it
+    states: dict[str, PyTree]  # by scorer: "rowwise" and "network"
+    units: dict[str, float]  # each scorer's score is divided by its unit before the largest is taken
+    threshold: float
+    simulated: bool = False
+
+    @property
+    def rowwise(self) -> Residual | Projection | None:
+        return build_rowwise(self.config.rowwise, self.training_steps)
+
+    @property
+    def network(self) -> Network | None:
+        return build_network(self.config, self.training_steps)
+
+    @property
+    def history(self) -> int:
+        """The steps that a score depends on."""
+        return max(scorer.history for scorer in (self.rowwise, self.network) if scorer)
+
+    @property
+    def merge_steps(self) -> int:
+        """Alarms closer together than this are one event."""
+        rowwise, network = self.rowwise, self.network
+        memory = max(rowwise.history if rowwise else 0, network.framing.hop if network else 0)
+        return memory if self.config.alarm.merge_steps is None else self.config.alarm.merge_steps
+
+    def score(self, steps: Steps) -> Scored:
+        """Blame is each channel's share, and comes from the scorer that gave the score."""
+        rowwise, network, parts = self.rowwise, self.network, {}
+        if rowwise:
+            parts["rowwise"] = over_steps(rowwise, self.states["rowwise"], steps, rowwise.history)
+        if network:
+            parts["network"] = network.score(self.states["network"], steps)
+        (score, blame), *others = ((score / np.float32(self.units[name]), blame) for name, (score, blame) in parts.items())
+        for other_score, other_blame in others:
+            higher = ~(other_score <= score) & ~np.isnan(other_score)
+            score[higher], blame[higher] = other_score[higher], other_blame[higher]
+        return score, blame
+
+    def save(self, folder: Path) -> None:
+        cleaning = dataclasses.asdict(self.cleaning)
+        arrays = self.states | {"cleaning": {name: cleaning.pop(name) for name in _CLEANING_ARRAYS}}
+        facts = {name: getattr(self, name) for name in ("training_steps", "units", "threshold", "simulated")}
+        run_folder.save_model(folder, facts | {"cleaning": cleaning}, arrays)
+
+
+def load_detector(folder: Path) -> Detector:
+    config, facts, arrays = run_folder.load_model(folder, "detect")
+    stored = facts.pop("cleaning")
+    return Detector(config, Cleaning(**stored | {"channels": tuple(stored["channels"])} | arrays.pop("cleaning")), states=arrays, **facts)
+
+
+def _level(scores: Float[np.ndarray, "steps"], false_rate: float) -> float:
+    return max(float(np.nanquantile(scores, 1 - false_rate)), 1e-6)
+
+
+def fit_detector(
+    config: Settings, rows: Rows, channels: tuple[str, ...], reference: np.ndarray, timed: bool, journal: Journal
+) -> tuple[Detector, Float[np.ndarray, "steps"]]:
+    """From healthy rows, split in time. Also returns the held-out scores that set the threshold."""
+    data, alarm = config.data, config.alarm
+    train_share = 1 - data.validation_share - data.calibration_share
+    if train_share <= 0 or config.model.name == config.rowwise.name == "none":
+        raise UserError("The config leaves nothing to train: check model.name, rowwise.name and the two data shares.")
+    if len(rows.times) < _LEAST_STEPS:
+        raise UserError(f"The training data has {len(rows.times)} rows: give at least {_LEAST_STEPS} healthy ones.")
+    cleaning = fit_cleaning(rows, channels, reference, timed, data.interval_s, data.staleness_s, train_share)
+    steps = cleaned(rows, cleaning)
+    count = len(steps.age)
+    if np.count_nonzero(steps.age >= 10) < _LEAST_STEPS / 2:
+        raise UserError("Too few rows in a row have a value for every channel: choose channels with --channel, or raise data.staleness_s.")
+    train, calibration = slice(round(count * train_share)), slice(round(count * (1 - data.calibration_share)), count)
+
+    states, scores = {}, {}
+    if rowwise := build_rowwise(config.rowwise, count):
+        states["rowwise"], scores["rowwise"] = rowwise.fit(steps, calibration)
+    if network := build_network(config, count):
+        states["network"], scores["network"] = network.fit(steps, train, calibration, journal)
+    units = dict.fromkeys(scores, 1.0)
+    if rowwise and network:
+        units = {name: _level(held_out, alarm.false_rate) for name, held_out in scores.items()}
+        units["network"] /= config.frames.weight
+    held_out = np.fmax.reduce([scores[name] / units[name] for name in scores])
+    detector = Detector(config, cleaning, count, states, units, threshold=0.0)
+    # Few healthy rows show few of the machine's moods, so the threshold gets a margin that shrinks as they grow.
+    looks = np.count_nonzero(~np.isnan(held_out)) / (rowwise or network).history  # type: ignore[union-attr]
+    return dataclasses.replace(detector, threshold=_level(held_out, alarm.false_rate) * (1 + alarm.margin / looks**0.5)), held_out
+
+
+class Scores(NamedTuple):
+    score: Float[np.ndarray, "rows"]  # NaN in an outage, and until there is enough history
+    blame: Float[np.ndarray, "rows channels"]
+
+
+class Scorer:
+    """Scores sorted rows in any number of calls. How they are divided does not change a score."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector, self.cleaner = detector, Cleaner(detector.cleaning)
+        channels = len(detector.cleaning.channels)
+        self.recent = Steps(np.zeros((1, channels), np.float32), np.zeros(1, np.int32))
+
+    def __call__(self, rows: Rows) -> Scores:
+        new, seen = self.cleaner(rows)
+        steps, before = Steps(*map(np.concatenate, zip(self.recent, new, strict=True))), len(self.recent.age)
+        score, blame = self.detector.score(steps)
+        self.recent = steps.take(slice(-self.detector.history - 1, None))
+        at = before - 1 + np.maximum(seen, 0)
+        return Scores(np.where(seen >= 0, score[at], np.nan), blame[at])

@@ -1,0 +1,180 @@
+"""The cheap scorers, which update at every step: each channel's conditional residual, PCA and Mahalanobis."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from mwrjax.config import Settings
+from mwrjax.data.cleaning import Steps
+from mwrjax.signal.trailing import Rows, delayed, trailing_means
+from mwrjax.training.batching import map_rows
+
+Age = Int[Array, "rows"]
+Scored = tuple[Float[np.ndarray, "steps"], Float[np.ndarray, "steps channels"]]  # the score, and each channel's blame
+
+_BLOCK = 2048
+_FOLDS = 5
+_SHORTEST_SPREAD_SPAN = 8
+_SPREAD_FLOOR = 0.05  # keeps the log finite for a stuck channel
+_SETTLED = 20  # independent looks at a channel, below which its drift is expected
+
+
+def over_steps(function: Callable[[PyTree, tuple[Rows, Age]], PyTree], state: PyTree, steps: Steps, history: int) -> PyTree:
+    """Applies a function of the last `history` steps to every step, in overlapping blocks of one size."""
+    count = len(steps.age)
+    rows = np.arange(-(-count // _BLOCK))[:, None] * _BLOCK + np.arange(-history, _BLOCK)
+    blocks = steps.values.take(rows, axis=0, mode="clip"), np.where(rows < 0, 0, steps.age.take(rows, mode="clip"))
+    outputs = map_rows(function, state, blocks, cpu_chunk=1, gpu_chunk=8)
+    return tuple(output[:, history:].reshape(-1, *output.shape[2:])[:count] for output in outputs)
+
+
+def _lagged(z: np.ndarray, lags: int) -> np.ndarray:
+    """For each row from `lags` on: itself, the rows before it, and a one."""
+    return np.concatenate([*(z[lags - lag : len(z) - lag] for lag in range(lags + 1)), np.ones((len(z) - lags, 1))], axis=1)
+
+
+def _residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) -> Float[np.ndarray, "inputs channels"]:
+    """Ridge regression of each channel on all other inputs. Column c gives channel c minus its prediction."""
+    inputs = np.arange(len(gram))
+    weights = np.zeros((len(gram), channels))
+    inverse = np.linalg.inv(gram + np.diag(np.where(inputs < inputs[-1], ridge, 0) + 1e-6 * rows))
+    for channel in range(channels):  # its own past is hardly shrunk: a low-rank change of the one inverse
+        own = inputs[channel:-1:channels]
+        change = np.linalg.solve(np.eye(len(own)) / (0.99 * ridge + 1e-9) - inverse[np.ix_(own, own)], inverse[own, channel])
+        column = inverse[:, channel] + inverse[:, own] @ change
+        weights[:, channel] = column / column[channel]
+    return weights
+
+
+def _independent_looks(z: Float[np.ndarray, "rows channels"]) -> Float[np.ndarray, "channels"]:
+    """The rows divided by each channel's correlation time."""
+    z = z[:: -(-len(z) // 100_000)]
+    covariance = np.fft.irfft(np.abs(np.fft.rfft(z, 2 * len(z), axis=0)) ** 2, axis=0)[: len(z)]
+    correlation = covariance / np.maximum(covariance[0], 1e-30)
+    return len(z) / np.maximum(2 * (correlation * np.cumprod(correlation > 0, axis=0)).sum(0) - 1, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Residual:
+    """Predicts each channel from the others and from the recent past of all, and watches the residual.
+
+    A shift of its trailing mean shows a level change or a lost coupling; a shift of its spread shows a stuck or noisy
+    channel. Both are measured against healthy rows that the regression had not seen.
+    """
+
+    lags: int
+    ridge: float
+    spans: tuple[int, ...]
+
+    @property
+    def history(self) -> int:
+        return self.lags + max(self.spans)
+
+    def _statistics(self, residual: Rows, age: Age) -> list[tuple[Rows, Rows]]:
+        """For each span, the trailing mean and log variance."""
+        residual = jnp.where(age[:, None] >= self.lags, residual, 0)
+        excess = jnp.where(age[:, None] >= self.lags, residual**2 - 1, 0)  # before an outage, all was as usual
+        means, powers = trailing_means(residual, age, self.spans), trailing_means(excess, age, self.spans)
+        return [
+            (mean, jnp.log(jnp.maximum(power + 1 - mean**2, 0) + _SPREAD_FLOOR) if span >= _SHORTEST_SPREAD_SPAN else 0 * mean)
+            for span, mean, power in zip(self.spans, means, powers, strict=True)
+        ]
+
+    def statistics(self, _: None, block: tuple[Rows, Age]) -> tuple[Array, ...]:
+        return tuple(value for pair in self._statistics(*block) for value in pair)
+
+    def judge(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
+        """From residuals. A geometric mean over the spans lets the score fall soon after a fault ends."""
+        product = jnp.ones_like(block[0])
+        for pair, centres, scales in zip(self._statistics(*block), state["centre"], state["scale"], strict=True):
+            level, spread = ((value - centre[None]) / scale[None] for value, centre, scale in zip(pair, centres, scales, strict=True))
+            product *= jnp.sqrt(jnp.sqrt(1 + jnp.maximum(level**2, spread**2)))
+        blame = (product ** (4 / len(self.spans)) - 1) * state["trust"][None]
+        widespread = jnp.expm1(jnp.log1p(blame).mean(1))
+        score = jnp.sqrt(widespread + blame.max(1) / (4 * blame.shape[1]))
+        return jnp.where(block[1] >= self.lags, score, jnp.nan), blame
+
+    def __call__(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
+        values, age = block
+        z = (values - state["mean"][None]) / state["spread"][None]
+        inputs = jnp.concatenate([delayed(z, age, lag) for lag in range(self.lags + 1)], axis=1)
+        return self.judge(state, (jnp.matmul(inputs, state["weights"][:-1], precision="highest") + state["weights"][-1:], age))
+
+    def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
+        """Uses all steps: each fold is scored by a regression on the others, so every score is held out."""
+        count, channels = steps.values.shape
+        mean, spread = steps.values.mean(0, dtype=np.float64), steps.values.std(0, dtype=np.float64)
+        spread = np.where(spread > 0, spread, 1)
+        z = ((steps.values - mean) / spread).astype(np.float32)
+        edges = np.linspace(self.lags, count, _FOLDS + 1).astype(int)
+        folds = [[slice(at, min(at + 16_384, stop)) for at in range(start, stop, 16_384)] for start, stop in zip(edges, edges[1:], strict=False)]
+
+        def inputs(rows: slice) -> np.ndarray:
+            return _lagged(z[rows.start - self.lags : rows.stop], self.lags) * (steps.age[rows, None] >= self.lags)
+
+        grams = [sum(part.T @ part for part in map(inputs, fold)) for fold in folds]
+        residuals, whole = np.zeros_like(z), np.sum(grams, axis=0)
+        for fold, gram in zip(folds, grams, strict=True):
+            weights = _residual_weights(whole - gram, channels, count, self.ridge)
+            for rows in fold:
+                residuals[rows] = inputs(rows) @ weights
+        size = residuals[steps.age >= self.lags].std(0, dtype=np.float64) + 3e-3
+        held_out = Steps((residuals / size).astype(np.float32), steps.age)
+
+        sample = held_out.take(slice(max(count - 500_000, 0), None))
+        statistics = [part[sample.age >= self.lags] for part in over_steps(self.statistics, None, sample, self.history)]
+        least = 0.7 / np.sqrt(np.repeat(self.spans, 2))[:, None]  # close to what white noise gives
+        state = {
+            "mean": mean,
+            "spread": spread,
+            "weights": _residual_weights(whole, channels, count, self.ridge) / size,
+            "centre": np.array([np.median(part[::7], axis=0) for part in statistics]).reshape(-1, 2, channels),
+            "scale": np.maximum([part.std(0, dtype=np.float64) for part in statistics], least).reshape(-1, 2, channels),
+            "trust": 1 / (1 + (_SETTLED / _independent_looks(z)) ** 2) ** 2,
+        }
+        state = {name: value.astype(np.float32) for name, value in state.items()}
+        return state, over_steps(self.judge, state, held_out, self.history)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Projection:
+    """A baseline: the trailing mean of a squared linear residual, Mahalanobis' or PCA's."""
+
+    kind: str
+    smoothing: int
+
+    @property
+    def history(self) -> int:
+        return self.smoothing
+
+    def __call__(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
+        values, age = block
+        squares = jnp.matmul(values - state["mean"][None], state["weights"], precision="highest") ** 2
+        total = functools.reduce(jnp.add, (delayed(squares, age, lag) for lag in range(self.smoothing)))
+        blame = total / jnp.minimum(age + 1, self.smoothing)[:, None]
+        return jnp.sqrt(blame.sum(1)), blame
+
+    def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
+        """Only the threshold comes from a fit that leaves the calibration block out."""
+        scores = np.full(len(steps.age), np.nan, np.float32)
+        scores[calibration] = over_steps(self, self._state(steps.values[: calibration.start]), steps, self.history)[0][calibration]
+        return self._state(steps.values), scores
+
+    def _state(self, values: np.ndarray) -> PyTree:
+        spread = np.where((spread := values.std(0, dtype=np.float64)) > 0, spread, 1)
+        variances, axes = np.linalg.eigh(np.cov(values / spread, rowvar=False))
+        minor = np.cumsum(variances) <= max(0.1 * variances.sum(), variances[0])  # what 90% of the variance leaves
+        gains = minor if self.kind == "pca" else (variances.clip(0) + 1e-3) ** -0.5
+        return {"mean": values.mean(0, dtype=np.float64).astype(np.float32), "weights": (axes * gains @ axes.T / spread[:, None]).astype(np.float32)}
+
+
+def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | None:
+    """Sized for `steps` training steps: a span must fit into them several times."""
+    if settings.name == "residual":
+        spans = tuple(span for span in settings.spans if span <= steps // 6) or (min(settings.spans),)
+        return Residual(min(settings.lags, max(steps // 50, 1)), settings.ridge, spans)
+    return None if settings.name == "none" else Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))

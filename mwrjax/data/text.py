@@ -73,7 +73,7 @@ def parse_blocks(blocks: Iterable[str], delimiter: str, width: int, source: str)
         table = pyarrow.csv.read_csv(
             pa.BufferReader((block if block.endswith("\n") else block + "\n").encode()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES // 2),
-            pyarrow.csv.ParseOptions("\t" if delimiter == SPACES else delimiter, invalid_row_handler=skip),
+            pyarrow.csv.ParseOptions(delimiter="\t" if delimiter == SPACES else delimiter, invalid_row_handler=skip),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
         for line in odd:

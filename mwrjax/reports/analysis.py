@@ -11,6 +11,7 @@ from mwrjax.signal.features import FEATURE_NAMES
 from mwrjax.tasks.analysis import Analysis, ChannelAnalysis
 
 _CLOSE_UP_SAMPLES = 2000
+_SWING = 16  # samples: wider than a spike
 
 
 def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) -> None:
@@ -19,7 +20,8 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
     time, frequency, trace = f"time, {seconds}", f"frequency, {hertz}", channel.trace
     blocks += [page.heading(f"Channel {channel.name}"), page.bullets(channel.findings or ["No mains hum, strand wave, clipping or dropout was found."])]
 
-    strongest = int(np.nanargmax(np.abs(channel.denoised - np.nanmean(channel.denoised))))
+    swing = np.nan_to_num(channel.denoised - np.nanmean(channel.denoised))
+    strongest = _SWING * int(np.abs(swing[: len(swing) // _SWING * _SWING].reshape(-1, _SWING).mean(1)).argmax())
     start = max(min(strongest - _CLOSE_UP_SAMPLES // 2, len(trace) - _CLOSE_UP_SAMPLES), 0)
     caption = f"The trace in grey, and denoised ({analysis.denoising.wavelet}, SURE) in blue; below, around its largest swing."
     with figure(blocks, caption, rows=2, height=4.4) as axes:

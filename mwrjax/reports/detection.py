@@ -64,7 +64,7 @@ def _overview(blocks: list[Block], found: Detection) -> None:
         logarithmic(axes)
         _spans(axes, [(event.start, event.stop) for event in found.events], 0, 1, RED, 0.18)
         _spans(axes, [(fault.start, fault.stop) for fault in found.faults], 0, 0.03, GREY, 1)
-        axes.set_ylabel("score")
+        axes.set(ylabel="score", xlim=(0, len(found.score)))
         _label_times(axes, found)
 
 
@@ -91,11 +91,12 @@ def _close_up(blocks: list[Block], found: Detection, shown: CloseUp) -> None:
 def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
     summary, events = found.summary, found.events
     columns = {name: np.asarray(column).tolist() for name, column in event_columns(found.detector, found.clock, events).items()}
+    columns["channels"] = [names.replace(";", ", ") for names in columns["channels"]]
     conclusion, detail = f"{len(events):,} event(s) in {summary['rows']:,} rows", "No score rose above the threshold."
     if events:
         top = int(np.argmax(columns["peak_score"]))
         times = events[top].peak_score / found.detector.threshold
-        detail = f"The strongest starts at row {events[top].start_row}, peaks at {times:.1f} times the threshold, and points to {columns['channels'][top].replace(';', ', ')}."
+        detail = f"The strongest starts at row {events[top].start_row}, peaks at {times:.1f} times the threshold, and points to {columns['channels'][top]}."
     blocks: list[Block] = []
     if found.score is not None:
         _overview(blocks, found)

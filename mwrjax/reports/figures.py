@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mwrjax.reports.page import Block
 
@@ -60,7 +60,8 @@ def logarithmic(axes: Any, axis: str = "y") -> None:
     ticks, (low, high) = getattr(axes, f"{axis}axis"), getattr(axes, f"get_{axis}lim")()
     plain = FuncFormatter(lambda value, _: f"{value:g}")
     ticks.set_major_formatter(plain)
-    ticks.set_minor_formatter(plain if high < 10 * low else NullFormatter())
+    ticks.set_minor_formatter(NullFormatter())
+    ticks.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
 
 
 def draw_trace(axes: Any, y: Float[np.ndarray, "samples"], step: float = 1, start: float = 0, colour: str = BLUE) -> Any:

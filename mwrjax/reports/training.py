@@ -54,7 +54,7 @@ def _class_results(blocks: list[Block], results: dict[str, Any]) -> None:
             matrix.set_xticks(range(len(classes)), classes, rotation=40, ha="right")
             matrix.set_yticks(range(len(classes)), classes)
             matrix.set(xlabel="predicted", ylabel="true")
-            bars.bar_label(bars.barh(range(len(classes)), [each["f1"] for each in results["per_class"].values()], color=BLUE), fmt=" %.3f")
+            bars.bar_label(bars.barh(range(len(classes)), [each["f1"] for each in results["per_class"].values()], color=BLUE), fmt="%.3f", padding=3)
             bars.set(xlabel="F1", xlim=(0, 1.15), xticks=np.linspace(0, 1, 6))
     rows = [[name, *(f"{each[key]:.3f}" for key in ("precision", "recall", "f1")), each["windows"]] for name, each in results["per_class"].items()]
     rows.append(["macro mean", *(f"{results[f'macro_{key}']:.3f}" for key in ("precision", "recall", "f1")), results["test_windows"]])

@@ -29,6 +29,13 @@ def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
     return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree)
 
 
+def on_local_devices(tree: PyTree) -> PyTree:
+    """A copy on each of this host's devices. A tree that is there already costs nothing."""
+    if all(isinstance(leaf, jax.Array) and leaf.committed for leaf in jax.tree.leaves(tree)):
+        return tree
+    return jax.device_put(tree, NamedSharding(device_mesh(local=True), PartitionSpec()))
+
+
 def padded_rows(array: np.ndarray, mode: Any = "constant") -> np.ndarray:
     """Rounds the row count up to a bucket, so that data of a similar size reuses the compiled step."""
     bucket = min(1 << max(len(array) - 1, 255).bit_length(), 4096)
@@ -153,7 +160,7 @@ def map_rows(
     if runtime.on_cpu() and count > block:
         block *= max(_CPU_BLOCK // block, 1)
     compiled = compiled_rows(function, chunk, mesh)
-    constants = jax.device_put(constants, NamedSharding(mesh, PartitionSpec()))
+    constants = on_local_devices(constants)
 
     def block_at(start: int) -> PyTree:
         if start + block <= count:
@@ -163,6 +170,8 @@ def map_rows(
     finished, running = [], []
     for start in range(0, count, block):
         running.append(compiled(constants, block_at(start)))
-        if len(running) > 2:  # fetching a little late keeps the devices busy and their memory bounded
+        for output in jax.tree.leaves(running[-1]) if not runtime.on_cpu() else ():
+            output.copy_to_host_async()
+        if len(running) > 4:  # fetching a little late keeps the devices busy and their memory bounded
             finished.append(jax.device_get(running.pop(0)))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *finished, *jax.device_get(running))

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from mwrjax.config import Settings
 from mwrjax.data.datasets import Source, conformed
-from mwrjax.data.windows import Windows, has_signal
+from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError, notice
 from mwrjax.models.building import apply
 from mwrjax.models.classifier import Classifier, build_classifier
@@ -20,7 +21,7 @@ from mwrjax.signal.spectrum import band_levels
 from mwrjax.tasks.classify.conditioning import NetworkInput, cut_windows
 from mwrjax.tasks.classify.familiarity import Familiarity
 from mwrjax.training import run_folder
-from mwrjax.training.batching import map_rows, over_members
+from mwrjax.training.batching import map_rows, on_local_devices, over_members
 
 _UNFAMILIAR_TRUST = 0.01  # enough to keep the order of the classes, and no more
 
@@ -58,7 +59,9 @@ class Inference:
     def __call__(self, weights: PyTree, window: Float[Array, "length channels"]) -> tuple[Array, Array, Array]:
         params, scale, familiarity = weights
         logits, embeddings = self.forward(params, self.network_input(scale, window))
-        return jax.nn.softmax(logits), embeddings.ravel(), familiarity.covers(band_levels(window / scale[None]))
+        sound = jnp.any(window != window[:1]) & jnp.isfinite(window).all() & jnp.isfinite(logits).all()
+        familiar = sound & familiarity.covers(band_levels(window / scale[None]))
+        return jax.nn.softmax(jnp.where(sound, logits, 0)), jnp.where(sound, embeddings.ravel(), 0), ~familiar
 
 
 class Prediction(NamedTuple):
@@ -89,6 +92,13 @@ class TrainedClassifier:
         model = build_classifier(self.config, len(self.signature.classes))
         return Inference(Forward(model, self.config.precision), NetworkInput(self.tones))
 
+    @functools.cached_property
+    def _device_weights(self) -> PyTree:
+        return on_local_devices((self.params, self.scale, self.familiarity))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # devices cannot be copied
+
     def cut(self, sources: Sequence[Source], hop: int = 0) -> Windows:
         facts = self.signature
         if any(not (source.rate_hz and facts.rate_hz) for source in sources):
@@ -99,11 +109,7 @@ class TrainedClassifier:
 
     def predict(self, x: Float[np.ndarray, "windows length channels"]) -> Prediction:
         """For windows from `cut`."""
-        weights = self.params, self.scale, self.familiarity
-        by_member, embedding, familiar = map_rows(self.inference, weights, x, self.config.cpu_predict_chunk)
-        sound = has_signal(x) & np.isfinite(by_member).all((1, 2))
-        by_member[~sound], embedding[~sound] = 1 / by_member.shape[-1], 0
-        return Prediction(by_member, embedding, ~(familiar & sound))
+        return Prediction(*map_rows(self.inference, self._device_weights, x, self.config.cpu_predict_chunk))
 
     def require_finetuned(self) -> None:
         if not self.finetuned:

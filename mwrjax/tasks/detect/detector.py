@@ -1,6 +1,7 @@
 """A trained detector: its cleaning, its scorers and its threshold, and how it scores rows as they come."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from mwrjax.messages import UserError
 from mwrjax.tasks.detect.network import Network, build_network
 from mwrjax.tasks.detect.rowwise import Projection, Residual, Scored, build_rowwise, over_steps
 from mwrjax.training import run_folder
+from mwrjax.training.batching import on_local_devices
 from mwrjax.training.journal import Journal
 
 _LEAST_STEPS = 100
@@ -50,13 +52,20 @@ class Detector:
         memory = max(rowwise.history if rowwise else 0, network.framing.hop if network else 0)
         return memory if self.config.alarm.merge_steps is None else self.config.alarm.merge_steps
 
+    @functools.cached_property
+    def _device_states(self) -> dict[str, PyTree]:
+        return on_local_devices(self.states)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # devices cannot be copied
+
     def score(self, steps: Steps) -> Scored:
         """Blame is each channel's share, and comes from the scorer that gave the score."""
         rowwise, network, parts = self.rowwise, self.network, {}
         if rowwise:
-            parts["rowwise"] = over_steps(rowwise, self.states["rowwise"], steps, rowwise.history)
+            parts["rowwise"] = over_steps(rowwise, self._device_states["rowwise"], steps, rowwise.history)
         if network:
-            parts["network"] = network.score(self.states["network"], steps)
+            parts["network"] = network.score(self._device_states["network"], steps)
         (score, blame), *others = ((score / np.float32(self.units[name]), blame) for name, (score, blame) in parts.items())
         for other_score, other_blame in others:
             higher = ~(other_score <= score) & ~np.isnan(other_score)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from mwrjax.config import Settings
 from mwrjax.data.cleaning import Steps
@@ -20,6 +20,8 @@ _BLOCK = 2048
 _FOLDS = 5
 _SHORTEST_SPREAD_SPAN = 8
 _SPREAD_FLOOR = 0.05  # keeps the log finite for a stuck channel
+_FROZEN_STEPS = 32
+_USUAL_TAIL = 8  # about the 99.9th percentile of the evidence on white noise
 _SETTLED = 20  # independent looks at a channel, below which its drift is expected
 
 
@@ -27,7 +29,7 @@ def over_steps(function: Callable[[PyTree, tuple[Rows, Age]], PyTree], state: Py
     """Applies a function of the last `history` steps to every step, in overlapping blocks of one size."""
     count = len(steps.age)
     rows = np.arange(-(-count // _BLOCK))[:, None] * _BLOCK + np.arange(-history, _BLOCK)
-    blocks = steps.values.take(rows, axis=0, mode="clip"), np.where(rows < 0, 0, steps.age.take(rows, mode="clip"))
+    blocks = steps.values.take(rows, axis=0, mode="clip"), np.minimum(steps.age.take(rows, mode="clip"), rows.clip(0)).astype(np.int32)
     outputs = map_rows(function, state, blocks, cpu_chunk=1, gpu_chunk=8)
     return tuple(output[:, history:].reshape(-1, *output.shape[2:])[:count] for output in outputs)
 
@@ -58,6 +60,12 @@ def _independent_looks(z: Float[np.ndarray, "rows channels"]) -> Float[np.ndarra
     return len(z) / np.maximum(2 * (correlation * np.cumprod(correlation > 0, axis=0)).sum(0) - 1, 1)
 
 
+def _frozen(_: None, block: tuple[Rows, Age]) -> tuple[Bool[Array, "rows channels"]]:
+    values, age = block
+    (changes,) = trailing_means((values != delayed(values, age, 1)).astype(values.dtype), age, [_FROZEN_STEPS])
+    return (changes == 0,)
+
+
 @dataclasses.dataclass(frozen=True)
 class Residual:
     """Predicts each channel from the others and from the recent past of all, and watches the residual.
@@ -72,7 +80,7 @@ class Residual:
 
     @property
     def history(self) -> int:
-        return self.lags + max(self.spans)
+        return self.lags + max(*self.spans, _FROZEN_STEPS)
 
     def _statistics(self, residual: Rows, age: Age) -> list[tuple[Rows, Rows]]:
         """For each span, the trailing mean and log variance."""
@@ -87,22 +95,31 @@ class Residual:
     def statistics(self, _: None, block: tuple[Rows, Age]) -> tuple[Array, ...]:
         return tuple(value for pair in self._statistics(*block) for value in pair)
 
-    def judge(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
-        """From residuals. A geometric mean over the spans lets the score fall soon after a fault ends."""
-        product = jnp.ones_like(block[0])
+    def evidence(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Rows]:
+        """Each channel's squared z-score, from residuals. A geometric mean over the spans falls soon after a fault ends."""
+        logs = jnp.zeros_like(block[0])
         for pair, centres, scales in zip(self._statistics(*block), state["centre"], state["scale"], strict=True):
             level, spread = ((value - centre[None]) / scale[None] for value, centre, scale in zip(pair, centres, scales, strict=True))
-            product *= jnp.sqrt(jnp.sqrt(1 + jnp.maximum(level**2, spread**2)))
-        blame = (product ** (4 / len(self.spans)) - 1) * state["trust"][None]
-        widespread = jnp.expm1(jnp.log1p(blame).mean(1))
-        score = jnp.sqrt(widespread + blame.max(1) / (4 * blame.shape[1]))
+            logs += jnp.log(1 + jnp.maximum(level**2, spread**2))
+        return ((jnp.exp(logs / len(self.spans)) - 1) * state["trust"][None],)
+
+    def judge(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Rows]:
+        """The score weighs how many channels are off against how far off the worst one is."""
+        (evidence,) = self.evidence(state, block)
+        blame = evidence / state["tail"][None]
+        widespread = jnp.exp(jnp.log(1 + evidence).mean(1)) - 1
+        score = widespread ** (1 / 3) * blame.max(1) ** (1 / 6)
         return jnp.where(block[1] >= self.lags, score, jnp.nan), blame
 
-    def __call__(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
+    def __call__(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Rows]:
         values, age = block
         z = (values - state["mean"][None]) / state["spread"][None]
-        inputs = jnp.concatenate([delayed(z, age, lag) for lag in range(self.lags + 1)], axis=1)
-        return self.judge(state, (jnp.matmul(inputs, state["weights"][:-1], precision="highest") + state["weights"][-1:], age))
+        weights = state["weights"][:-1].reshape(self.lags + 1, z.shape[1], -1)
+        terms = (jnp.matmul(delayed(z, age, lag), kernel, precision="highest") for lag, kernel in enumerate(weights))
+        score, blame = self.judge(state, (sum(terms, state["weights"][-1:]), age))
+        # A frozen sensor upsets the prediction of its neighbours more than its own, so it is named first by rule.
+        frozen = _frozen(None, block)[0] * state["lively"][None]
+        return score, blame + 2 * frozen * blame.max(1, keepdims=True)
 
     def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
         """Uses all steps: each fold is scored by a regression on the others, so every score is held out."""
@@ -125,7 +142,7 @@ class Residual:
         size = residuals[steps.age >= self.lags].std(0, dtype=np.float64) + 3e-3
         held_out = Steps((residuals / size).astype(np.float32), steps.age)
 
-        sample = held_out.take(slice(max(count - 500_000, 0), None))
+        sample = held_out.take(slice(max(count - 300_000, 0), None))
         statistics = [part[sample.age >= self.lags] for part in over_steps(self.statistics, None, sample, self.history)]
         least = 0.7 / np.sqrt(np.repeat(self.spans, 2))[:, None]  # close to what white noise gives
         state = {
@@ -137,6 +154,9 @@ class Residual:
             "trust": 1 / (1 + (_SETTLED / _independent_looks(z)) ** 2) ** 2,
         }
         state = {name: value.astype(np.float32) for name, value in state.items()}
+        (evidence,) = over_steps(self.evidence, state | {"trust": np.ones(channels, np.float32)}, sample, self.history)
+        state["tail"] = np.maximum(np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL, 1).astype(np.float32)  # spiky channels
+        state["lively"] = (~over_steps(_frozen, None, steps, _FROZEN_STEPS)[0].any(0)).astype(np.float32)
         return state, over_steps(self.judge, state, held_out, self.history)[0]
 
 
@@ -176,5 +196,5 @@ def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | Non
     """Sized for `steps` training steps: a span must fit into them several times."""
     if settings.name == "residual":
         spans = tuple(span for span in settings.spans if span <= steps // 6) or (min(settings.spans),)
-        return Residual(min(settings.lags, max(steps // 50, 1)), settings.ridge, spans)
+        return Residual(min(settings.lags, max(steps // 40, 1)), settings.ridge, spans)
     return None if settings.name == "none" else Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))

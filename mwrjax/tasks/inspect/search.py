@@ -23,6 +23,8 @@ Signal = Float[np.ndarray, "steps channels"]
 
 _PROPOSED = 0.4  # of the weakest class's strength: generous, because the classifier has the last word
 _ACCEPTED_UNJUDGED = 0.6  # the same, where no healthy class can overrule a proposal
+_CONFIRMED = 0.5
+_SURE_FLAW = 0.02  # with less chance of being healthy, a place is a flaw even if it matches no shape
 _NOISE_SIGMAS = 5
 _OVERLAPPING = 0.2  # of a stronger flaw's strength: less than this on its flank is misfit
 _MOST_PER_WINDOW = 8
@@ -66,11 +68,13 @@ class Search:
         source = Source("the pass", np.asarray(signal), [""] * len(signal), continuous=False)
         return self.trained.predict(cut_windows([source], self.trained.config.signal, self.trained.signature.window, 0, None).x)
 
+    def _without_background(self, windows: Float[np.ndarray, "windows length channels"]) -> np.ndarray:
+        scale = np.abs(self.trained.flaw_shapes).max((0, 1)).clip(1e-30)
+        return map_rows(NetworkInput(self.trained.config.signal.tones), scale, levelled(windows), 8) * scale
+
     def _events(self, windows: Float[np.ndarray, "windows length channels"], starts: Int[np.ndarray, "windows"]) -> Signal:
         """The segment without its background, pieced together from the middle of each window."""
-        x, length = levelled(windows), windows.shape[1]
-        scale = np.abs(self.trained.flaw_shapes).max((0, 1)).clip(1e-30)
-        events = map_rows(NetworkInput(self.trained.config.signal.tones), scale, x, 8) * scale
+        events, length = self._without_background(windows), windows.shape[1]
         edges = np.concatenate([[0], (starts[1:] + starts[:-1] + length) // 2, [starts[-1] + length]])
         return np.concatenate([event[a - start : b - start] for event, start, a, b in zip(events, starts, edges, edges[1:], strict=False)])
 
@@ -115,18 +119,25 @@ class Search:
         sure = [proposal.strength >= _ACCEPTED_UNJUDGED * weakest for proposal in proposals]
         for proposal in (proposal for proposal, subtract in zip(proposals, sure, strict=True) if subtract):
             flaws[proposal.place : proposal.place + 2 * half + 1] += proposal.fitted
-        bare, windows = np.pad(signal, ((half, half), (0, 0))) - flaws, []
+        bare, windows, places = np.pad(signal, ((half, half), (0, 0))) - flaws, [], []
         for (place, _, fitted), subtracted in zip(proposals, sure, strict=True):
             for offset in _OFFSETS:
                 start = int(np.clip(place - length * (0.5 + offset), 0, len(signal) - length))
                 alone = bare[start : start + length + 2 * half].copy()
                 alone[place - start : place - start + 2 * half + 1] += fitted * subtracted
                 windows.append(alone[half:-half])
+                places.append(place - start)
+        # Alone in its window, a proposal must still show: the classifier may be answering to a neighbour's remains.
+        events = np.pad(self._without_background(np.array(windows)), ((0, 0), (half, half), (0, 0)))
+        shown = [np.sum(self._templates[0] * event[at : at + 2 * half + 1], axis=(1, 2)).max() for event, at in zip(events, places, strict=True)]
+        shows = np.reshape(shown, (len(proposals), -1)).mean(1) >= _CONFIRMED * weakest
         prediction = self._classified(windows)
         own = prediction.by_member.mean(1).reshape(len(proposals), len(_OFFSETS), -1).mean(1)
         reported = prediction.probabilities.reshape(len(proposals), len(_OFFSETS), -1).mean(1)
         labels, unfamiliar = np.where(self.healthy, -1, own).argmax(1), prediction.unfamiliar.reshape(len(proposals), -1).all(1)
-        is_flaw = own[:, self.healthy].sum(1) < 0.5
+        centres, health = np.array([proposal.place for proposal in proposals]), own[:, self.healthy].sum(1)
+        lonely = (np.abs(centres[:, None] - centres[sure]) < length).sum(1) <= np.array(sure)
+        is_flaw = ((health < 0.5) & shows) | ((health < _SURE_FLAW) & lonely & self.healthy.any())
         return [
             Finding(proposal.place, int(labels[i]), float(reported[i, labels[i]]), bool(is_flaw[i]), bool(unfamiliar[i]))
             for i, proposal in enumerate(proposals)
@@ -146,5 +157,6 @@ class Search:
         for start in starts[suspect]:
             if not any(start - reach <= finding.place < start + length + reach for finding in findings):
                 place = start + int(leftover[start : start + length].argmax())
-                findings += self._judged(signal, [Proposal(place, 0.0, 0 * self._templates[0][0])])
+                neighbours = [proposal for proposal in proposals if abs(proposal.place - place) < 2 * length]
+                findings.append(self._judged(signal, [*neighbours, Proposal(place, 0.0, 0 * self._templates[0][0])])[-1])
         return sorted(findings), starts[sliding.unfamiliar, None] + np.array([0, length])

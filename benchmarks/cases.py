@@ -1,0 +1,156 @@
+"""The workloads of the speed benchmark. Our side is the code that `train`, `predict` and `detect` run."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks.twins import ccla, cnn1d, ms_informer
+from mwrjax import runtime
+from mwrjax.config import Settings
+from mwrjax.config.loading import resolved
+from mwrjax.models.building import apply
+from mwrjax.models.classifier import build_classifier
+from mwrjax.signal.spectrum import band_levels
+from mwrjax.tasks.classify import fitting, self_training
+from mwrjax.tasks.classify.familiarity import Familiarity
+from mwrjax.tasks.classify.trained import Signature, TrainedClassifier
+from mwrjax.tasks.detect.network import build_network
+from mwrjax.training import loop
+from mwrjax.training.batching import cumulative, device_mesh, on_local_devices, replicated
+
+_CLASSES, _WINDOWS, _SENSORS = 7, 512, 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    config: str
+    work: str  # "step" or "inference"
+    batch: int
+    length: int = 0  # 0 is the config's own
+    channels: int = 1
+    members: int = 1
+    precision: str = "float32"
+
+
+@dataclasses.dataclass
+class Workload:
+    """Calling `ours` does `repeats` units of work. The twin's functions take a module, and do one."""
+
+    ours: Callable[[], object]
+    repeats: int
+    peak_bytes: Callable[[], int]
+    twin: Callable[[bool], nn.Module]  # given whether it may use our algebra
+    has_algebra: bool
+    inputs: np.ndarray  # what the twin draws its batches from, or is given from the host
+    loss: Callable[[nn.Module, Tensor], Tensor] | None
+    optimizer: Settings | None
+    difference: float  # between both sides' float32 outputs from the same weights, relative to their size
+
+
+def _difference(module: Any, params: Any, twin: Callable[[bool], nn.Module], x: np.ndarray, output: str) -> float:
+    with jax.default_matmul_precision("highest"):
+        ours = np.ravel(runtime.jit(jax.vmap(lambda p, row: getattr(apply(module, p, row, "float32"), output), (None, 0)))(params, x))
+    with torch.no_grad():
+        theirs = [twin(algebra).eval()(torch.tensor(x)).numpy().ravel() for algebra in (False, True)]
+    return float(max(np.linalg.norm(ours - other) for other in theirs) / np.linalg.norm(ours))
+
+
+def _bytes_of(compiled: Any) -> int:
+    memory = compiled.memory_analysis()
+    return jax.local_device_count() * (memory.temp_size_in_bytes + memory.argument_size_in_bytes)
+
+
+def _stepping(stage: loop.Stage, params: Any, data: dict, own_data: dict) -> tuple[Callable[[], object], int, Callable[[], int]]:
+    members, mesh = len(jax.tree.leaves(params)[0]), device_mesh()
+    length = (2 if stage.step.batching.cpu_chunk == 1 else 10) if runtime.on_cpu() else 50
+    state = jax.device_get(loop.compiled_start(stage.step)(params, loop.member_keys(range(members), stage.name)))
+    held = list(replicated((state, data, own_data), mesh))
+    block = loop.compiled_block(stage.step, length, mesh)
+
+    def advance() -> object:
+        held[0], loss = block(*held)
+        return np.asarray(loss)
+
+    return advance, length, lambda: _bytes_of(block.lower(*held).compile())
+
+
+def _inference_bytes() -> int:
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
+def _first(params: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[0], params)
+
+
+def _classifier(case: Case, rng: np.random.Generator) -> Workload:
+    sizes = {"pretrain.batch": case.batch, "finetune.batch": case.batch, "members": case.members, "precision": case.precision}
+    config = resolved(case.config, sizes)
+    shape, model = (case.length or config.data.window, case.channels), build_classifier(config, _CLASSES)
+    x = rng.normal(size=(_WINDOWS if case.work == "step" else case.batch, *shape)).astype(np.float32)
+    params, strengths = loop.initial_params(model, shape, range(case.members)), config.augment.to_dict()
+    kind = cnn1d.CNN1D if config.model.name == "cnn1d" else ms_informer.MSInformer
+
+    def twin(algebra: bool) -> nn.Module:
+        return kind(_first(params), config, algebra)
+
+    shared = {"twin": twin, "has_algebra": config.model.get("attention") == "probsparse", "inputs": x}
+    shared["difference"] = _difference(model, _first(params), twin, x[:2], "logits")
+    if case.work == "inference":
+        familiarity = Familiarity(np.zeros((1024, jax.eval_shape(band_levels, x[0]).size), np.float32), np.float32(1))
+        signature = Signature(tuple(map(str, range(_CLASSES))), *shape)
+        trained = TrainedClassifier(config, signature, None, params, np.ones(shape[1], np.float32), familiarity, np.zeros(0), True)
+        return Workload(lambda: trained.predict(x), 1, _inference_bytes, loss=None, optimizer=None, **shared)
+
+    def drawn(windows: Tensor) -> tuple[Tensor, Tensor]:
+        rows = torch.randint(_WINDOWS, (case.batch,), device=windows.device)
+        return windows[rows], rows % _CLASSES
+
+    def contrastive(module: nn.Module, windows: Tensor) -> Tensor:
+        return ms_informer.contrastive_loss(module, drawn(windows)[0], strengths, temperature)
+
+    def supervised(module: nn.Module, windows: Tensor) -> Tensor:
+        batch, labels = drawn(windows)
+        return functional.cross_entropy(module(ms_informer.augmented(batch, strengths) if augments else batch), labels)
+
+    temperature, augments = config.pretrain.temperature, bool(config.finetune.augmentations)
+    if config.pretrain.steps:
+        stage, loss, own = fitting.pretrain_stage(config, model, _WINDOWS), contrastive, {}
+        data = {"x": x, "distribution": cumulative(np.ones(_WINDOWS))}
+    else:
+        stage, loss, data = fitting.finetune_stages(config, model, _WINDOWS, 0)[0], supervised, {"x": x}
+        one = self_training.round_data(np.arange(_WINDOWS) % _CLASSES, _CLASSES, True, 0, *[np.zeros(0)] * 3)
+        own = {name: np.stack([array] * case.members) for name, array in one.items()}
+    return Workload(*_stepping(stage, params, data, own), loss=loss, optimizer=stage.step.optimizer, **shared)
+
+
+def _detector(case: Case, rng: np.random.Generator) -> Workload:
+    config = resolved(case.config, {"train.batch": case.batch, "precision": case.precision})
+    network, run, before = build_network(config, 0), config.train.run, config.frames.sequence - 1
+    frames = rng.uniform(-1, 1, ((900 if case.work == "step" else case.batch) + before, _SENSORS, _SENSORS, 3)).astype(np.float32)
+    params = loop.initial_params(network.model, (before + 1, *frames.shape[1:]), [0])
+
+    def twin(algebra: bool) -> nn.Module:
+        return ccla.CCLA(_first(params), config, algebra)
+
+    shared = {"twin": twin, "has_algebra": True, "difference": _difference(network.model, _first(params), twin, frames[None, :7], "loss")}
+    if case.work == "inference":
+        state = on_local_devices({"params": _first(params)})
+        ours = lambda: network.over_frames(network.judge, state, frames[before:])  # noqa: E731
+        return Workload(ours, 1, _inference_bytes, inputs=frames[None], loss=None, optimizer=None, **shared)
+
+    def loss(module: nn.Module, held: Tensor) -> Tensor:
+        starts = torch.randint(len(held) - run - before, (-(-case.batch // run), 1), device=held.device)
+        return module(held[starts + torch.arange(run + before, device=held.device)]).mean()
+
+    stage, data = network.stage(900), network.training_data(frames, np.arange(len(frames)) >= before)
+    return Workload(*_stepping(stage, params, data, {}), inputs=frames, loss=loss, optimizer=stage.step.optimizer, **shared)
+
+
+def workload(case: Case) -> Workload:
+    return (_detector if case.config.startswith("ccla") else _classifier)(case, np.random.default_rng(0))

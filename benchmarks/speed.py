@@ -1,0 +1,164 @@
+"""Times the three methods beside their PyTorch twins, on whatever device is present.
+
+    python -m benchmarks.speed --output=runs/speed
+
+Each case has a process of its own. On a GPU the cases of a group compile together, and are then timed one by one
+while the others wait.
+"""
+
+import itertools
+import multiprocessing
+import os
+import queue
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+
+_OUTPUT = flags.DEFINE_string("output", "runs/speed", "The folder for speed.json, speed.md and speed.png.")
+_ONLY = flags.DEFINE_string("only", "", "A regular expression that a case's description must match.")
+_SETS = flags.DEFINE_list("sets", ["headline", "sizes", "lengths"], "Which sets of cases to run.")
+_COMPILE = flags.DEFINE_list("compile", ["headline"], "The sets in which the twin also runs under torch.compile.")
+
+_MOST_DIFFERENCE = 1e-3
+
+
+def case_sets(gpu: bool) -> dict[str, list[dict[str, Any]]]:
+    paper, bare, ccla, cnn = "ms_informer:paper", "ms_informer", "ccla:paper", "cnn1d:paper"
+    many = 1024 if gpu else 64
+
+    def case(config: str, work: str, batch: int, **more: Any) -> dict[str, Any]:
+        return {"config": config, "work": work, "batch": batch, "precision": "bfloat16" if gpu else "float32"} | more
+
+    headline = [case(paper, "step", 32), case(paper, "inference", many), case(bare, "step", 64), case(bare, "inference", 4 * many)]
+    headline += [case(ccla, "step", 256), case(ccla, "inference", many), case(cnn, "step", 128), case(cnn, "inference", 2 * many)]
+    headline += [case(bare, "step", 64, members=10)]
+    headline += [case(config, "step", batch, precision="float32") for config, batch in ((paper, 32), (bare, 64))] * gpu
+    sizes = [case(paper, "step", 20, length=500, channels=3), case(bare, "step", 100, length=3000, channels=3)]
+    sizes += [case(paper, "inference", 100, length=3000), case(ccla, "step", 64), case(cnn, "step", 20)]
+    sizes += [case(config, "inference", 1) for config in (paper, bare, ccla, cnn)]
+    lengths = [case(paper, "step", 32 if gpu else 4, length=length) for length in (256, 1024, 4096, 16_384)]
+    return {"headline": headline, "sizes": sizes, "lengths": lengths}
+
+
+def _describe(case: dict[str, Any]) -> str:
+    extras = "".join(f", {name} {case[name]}" for name in ("length", "channels", "members") if name in case)
+    return f"{case['config']} {case['work']}, batch {case['batch']}{extras}, {case['precision']}"
+
+
+def _measure(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any) -> dict[str, Any]:
+    import jax
+    import torch
+
+    import mwrjax
+
+    mwrjax.setup()
+    jax.config.update("jax_enable_compilation_cache", False)  # so that the compile time is a first run's
+    from benchmarks import cases, peer, timing
+
+    case = cases.Case(**spec)
+    try:
+        work = cases.workload(case)
+        if not work.difference < _MOST_DIFFERENCE:
+            raise AssertionError(f"the twin computes something else: relative difference {work.difference:.2g}")
+        first_seconds = timing.seconds_of(work.ours)
+        calls, gpu = {"mwrjax": work.ours}, peer.DEVICE == "cuda"
+        for algebra, compiling, graphed in itertools.product(*(range(1 + bool(both)) for both in (work.has_algebra, compiled, gpu))):
+            name = ("compiled" if compiling else "eager") + " + graph" * graphed + " + algebra" * algebra
+            calls[name] = peer.variant(case, work, bool(algebra), bool(compiling), bool(graphed))
+            if len(calls) == 2:
+                twin_bytes = torch.cuda.max_memory_allocated() if gpu else 0
+        operations = peer.operations(case, work) * case.members
+    finally:
+        barrier.wait()
+    with turn:
+        seconds = timing.side_by_side(calls, burst_seconds=0.02 if gpu else 0.1)
+    barrier.wait()
+    ms = {name: 1e3 * value / work.repeats * (1 if name == "mwrjax" else case.members) for name, value in seconds.items()}
+    ours = ms.pop("mwrjax")
+    plain = min((name for name in ms if "algebra" not in name), key=ms.__getitem__)
+    return {
+        "case": _describe(spec),
+        "mwrjax ms": ours,
+        "PyTorch ms": ms[plain],
+        "fastest variant": plain,
+        "ratio": round(ms[plain] / ours, 2),
+        "ratio to twin with our algebra": round(min(ms[name] for name in ms if "algebra" in name) / ours, 2) if work.has_algebra else None,
+        "compile s": round(first_seconds - seconds["mwrjax"], 1),
+        "peak MB": round(work.peak_bytes() / 1e6) or None,
+        "PyTorch peak MB": round(twin_bytes / 1e6) or None,
+        "details": {"variants_ms": ms, "difference": work.difference, "operations": operations, "input_bytes": work.inputs.nbytes * (work.loss is None), **spec},
+    }
+
+
+def _worker(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any, results: Any) -> None:
+    try:
+        results.put(_measure(spec, compiled, barrier, turn))
+    except Exception as error:
+        results.put({"case": _describe(spec), "error": f"{type(error).__name__}: {error}"[:300]})
+        barrier.wait()
+
+
+def _run_group(group: list[tuple[dict[str, Any], bool]]) -> list[dict[str, Any]]:
+    context = multiprocessing.get_context("spawn")
+    barrier, turn, results = context.Barrier(len(group)), context.Lock(), context.Queue()
+    workers = [context.Process(target=_worker, args=(*job, barrier, turn, results)) for job in group]
+    for worker in workers:
+        worker.start()
+    rows: dict[str, dict[str, Any]] = {}
+    while len(rows) < len(group):
+        try:
+            row = results.get(timeout=1)
+            rows[row["case"]] = row
+        except queue.Empty:
+            if any(worker.exitcode for worker in workers):  # a crashed case would keep the others waiting for ever
+                barrier.abort()
+                raise
+    for worker in workers:
+        worker.join()
+    return [rows[_describe(spec)] for spec, _ in group]
+
+
+def _plot(rows: list[dict[str, Any]], path: Path, title: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 1 + 0.28 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(range(len(rows)), [row["ratio"] for row in rows], color="#1f5c8b"), fmt="%.1fx", padding=3)
+    axes.axvline(1, color="#b3271a")
+    axes.set_yticks(range(len(rows)), [row["case"] for row in rows], fontsize=8)
+    axes.set(xlabel="speed, as a multiple of the fastest PyTorch variant", title=title, ylim=(len(rows) - 0.5, -0.5))
+    figure.savefig(path, dpi=110)
+
+
+def main(_: list[str]) -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch and the other cases need the GPU too
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
+    gpu = bool(shutil.which("nvidia-smi"))
+    named = {_describe(spec): (spec, name in _COMPILE.value) for name in reversed(_SETS.value) for spec in reversed(case_sets(gpu)[name])}
+    jobs = [job for name, job in reversed(named.items()) if re.search(_ONLY.value, name)]
+    size, rows = max(len(os.sched_getaffinity(0)) - 4, 1) if gpu else 1, []
+    for start in range(0, len(jobs), size):
+        for row in _run_group(jobs[start : start + size]):
+            print(row, flush=True)
+            rows.append(row)
+
+    import mwrjax
+
+    mwrjax.setup()
+    from benchmarks import timing
+
+    timed = [row for row in rows if "ratio" in row]
+    rates = {precision: timing.machine_rates(precision) for precision in {row["details"]["precision"] for row in timed}}
+    for row in timed:
+        details, rate = row["details"], rates[row["details"]["precision"]]
+        floor = max(details["operations"] / rate["flops"], details["input_bytes"] / rate["bytes"])
+        row["share of limit"] = f"{1e3 * floor / row['mwrjax ms']:.1%}"
+    timing.write_results(Path(_OUTPUT.value), "speed", "Speed beside PyTorch", rows, machine_rates=rates)
+    _plot(timed, Path(_OUTPUT.value) / "speed.png", timing.machine())
+
+
+if __name__ == "__main__":
+    app.run(main)

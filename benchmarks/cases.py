@@ -22,7 +22,8 @@ from mwrjax.tasks.classify.familiarity import Familiarity
 from mwrjax.tasks.classify.trained import Signature, TrainedClassifier
 from mwrjax.tasks.detect.network import build_network
 from mwrjax.training import loop
-from mwrjax.training.batching import cumulative, device_mesh, on_local_devices, replicated
+from mwrjax.training.batching import cumulative, device_mesh, replicated
+from mwrjax.training.inference import on_local_devices
 
 _CLASSES, _WINDOWS, _SENSORS = 7, 512, 20
 
@@ -55,7 +56,9 @@ class Workload:
 
 def _difference(module: Any, params: Any, twin: Callable[[bool], nn.Module], x: np.ndarray, output: str) -> float:
     with jax.default_matmul_precision("highest"):
-        ours = np.ravel(runtime.jit(jax.vmap(lambda p, row: getattr(apply(module, p, row, "float32"), output), (None, 0)))(params, x))
+        forward = jax.vmap(lambda p, row: getattr(apply(module, p, row, "float32"), output), (None, 0))
+        quick = {} if runtime.on_cpu() else {"compiler_options": {"xla_gpu_autotune_level": 0}}
+        ours = np.ravel((jax.jit if quick else runtime.jit)(forward, **quick)(params, x))
     with torch.no_grad():
         theirs = [twin(algebra).eval()(torch.tensor(x)).numpy().ravel() for algebra in (False, True)]
     return float(max(np.linalg.norm(ours - other) for other in theirs) / np.linalg.norm(ours))

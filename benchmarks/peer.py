@@ -1,5 +1,6 @@
 """The ways to run a PyTorch twin: eager or compiled, and on a GPU each also as a CUDA graph."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -35,7 +36,6 @@ def _graphed(call: Callable[[], Tensor]) -> Callable[[], Tensor]:
         graph.replay()
         return result
 
-    replay.keeps = call  # the graph holds only the addresses of its weights
     return replay
 
 
@@ -61,20 +61,22 @@ def _unit(case: Case, work: Workload, algebra: bool, compiled: bool) -> tuple[Ca
     return step, held
 
 
-def variant(case: Case, work: Workload, algebra: bool, compiled: bool, graphed: bool) -> Callable[[], object]:
-    """Does `work.repeats` units and waits for them. Inference starts and ends on the host, as ours does."""
-    unit, held = _unit(case, work, algebra, compiled)
-    unit, host = _graphed(unit) if graphed else unit, torch.tensor(work.inputs)
+def variants(case: Case, work: Workload, algebra: bool, compiled: bool) -> dict[str, Callable[[], object]]:
+    """Each does `work.repeats` units and waits for them. Inference starts and ends on the host, as ours does."""
+    plain, held = _unit(case, work, algebra, compiled)
+    name, host = ("compiled" if compiled else "eager") + " + algebra" * algebra, torch.tensor(work.inputs)
+    units = {name: plain} | ({f"{name} + graph": _graphed(plain)} if DEVICE == "cuda" else {})
 
-    def call() -> object:
+    def call(unit: Callable[[], Tensor]) -> object:
         if work.loss is None and DEVICE == "cuda":
             held.copy_(host)
         for _ in range(work.repeats):
             result = unit()
         return result.cpu()
 
-    call()
-    return call
+    for unit in units.values():
+        call(unit)
+    return {name: functools.partial(call, unit) for name, unit in units.items()}
 
 
 def operations(case: Case, work: Workload) -> int:

@@ -6,12 +6,18 @@ Each case has a process of its own. On a GPU the cases of a group compile togeth
 while the others wait.
 """
 
+import contextlib
 import itertools
+import math
 import multiprocessing
 import os
 import queue
 import re
 import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +27,7 @@ _OUTPUT = flags.DEFINE_string("output", "runs/speed", "The folder for speed.json
 _ONLY = flags.DEFINE_string("only", "", "A regular expression that a case's description must match.")
 _SETS = flags.DEFINE_list("sets", ["headline", "sizes", "lengths"], "Which sets of cases to run.")
 _COMPILE = flags.DEFINE_list("compile", ["headline"], "The sets in which the twin also runs under torch.compile.")
+_PREPARE = flags.DEFINE_float("prepare_seconds", 270, "When a case gives up on the compiled twins that are not ready.")
 
 _MOST_DIFFERENCE = 1e-3
 
@@ -48,7 +55,24 @@ def _describe(case: dict[str, Any]) -> str:
     return f"{case['config']} {case['work']}, batch {case['batch']}{extras}, {case['precision']}"
 
 
-def _measure(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any) -> dict[str, Any]:
+class _OutOfTime(BaseException):
+    """Not an `Exception`, which torch.compile would wrap in its own."""
+
+
+@contextlib.contextmanager
+def _until(deadline: float) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, min(max(deadline - time.time(), 0.05), 1e6), 5)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _measure(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any, turn: Any) -> dict[str, Any]:
     import jax
     import torch
 
@@ -58,23 +82,22 @@ def _measure(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any) -> d
     jax.config.update("jax_enable_compilation_cache", False)  # so that the compile time is a first run's
     from benchmarks import cases, peer, timing
 
-    case = cases.Case(**spec)
+    case, gpu = cases.Case(**spec), peer.DEVICE == "cuda"
     try:
         work = cases.workload(case)
         if not work.difference < _MOST_DIFFERENCE:
             raise AssertionError(f"the twin computes something else: relative difference {work.difference:.2g}")
         first_seconds = timing.seconds_of(work.ours)
-        calls, gpu = {"mwrjax": work.ours}, peer.DEVICE == "cuda"
-        for algebra, compiling, graphed in itertools.product(*(range(1 + bool(both)) for both in (work.has_algebra, compiled, gpu))):
-            name = ("compiled" if compiling else "eager") + " + graph" * graphed + " + algebra" * algebra
-            calls[name] = peer.variant(case, work, bool(algebra), bool(compiling), bool(graphed))
-            if len(calls) == 2:
-                twin_bytes = torch.cuda.max_memory_allocated() if gpu else 0
-        operations = peer.operations(case, work) * case.members
+        calls = {"mwrjax": work.ours} | peer.variants(case, work, algebra=False, compiled=False)
+        twin_bytes, operations = torch.cuda.max_memory_allocated() if gpu else 0, peer.operations(case, work) * case.members
+        for compiling, algebra in list(itertools.product((False, True)[: 1 + compiled], (False, True)[: 1 + work.has_algebra]))[1:]:
+            print(f"{_describe(spec)}: {deadline - time.time():.0f} s left to prepare", file=sys.stderr)
+            with contextlib.suppress(_OutOfTime), _until(deadline if compiling else math.inf):
+                calls |= peer.variants(case, work, algebra, compiling)
     finally:
         barrier.wait()
     with turn:
-        seconds = timing.side_by_side(calls, burst_seconds=0.02 if gpu else 0.1)
+        seconds = timing.side_by_side(calls, rounds=3 if gpu else 5, burst_seconds=0.02 if gpu else 0.1)
     barrier.wait()
     ms = {name: 1e3 * value / work.repeats * (1 if name == "mwrjax" else case.members) for name, value in seconds.items()}
     ours = ms.pop("mwrjax")
@@ -84,6 +107,7 @@ def _measure(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any) -> d
         "mwrjax ms": ours,
         "PyTorch ms": ms[plain],
         "fastest variant": plain,
+        "variants run": len(ms),
         "ratio": round(ms[plain] / ours, 2),
         "ratio to twin with our algebra": round(min(ms[name] for name in ms if "algebra" in name) / ours, 2) if work.has_algebra else None,
         "compile s": round(first_seconds - seconds["mwrjax"], 1),
@@ -93,18 +117,21 @@ def _measure(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any) -> d
     }
 
 
-def _worker(spec: dict[str, Any], compiled: bool, barrier: Any, turn: Any, results: Any) -> None:
+def _worker(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any, turn: Any, results: Any) -> None:
     try:
-        results.put(_measure(spec, compiled, barrier, turn))
+        results.put(_measure(spec, compiled, deadline, barrier, turn))
     except Exception as error:
         results.put({"case": _describe(spec), "error": f"{type(error).__name__}: {error}"[:300]})
         barrier.wait()
+    results.close()
+    results.join_thread()
+    os._exit(0)  # an interrupted compiler can hang in its clean-up
 
 
 def _run_group(group: list[tuple[dict[str, Any], bool]]) -> list[dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
     barrier, turn, results = context.Barrier(len(group)), context.Lock(), context.Queue()
-    workers = [context.Process(target=_worker, args=(*job, barrier, turn, results)) for job in group]
+    workers = [context.Process(target=_worker, args=(*job, time.time() + _PREPARE.value, barrier, turn, results)) for job in group]
     for worker in workers:
         worker.start()
     rows: dict[str, dict[str, Any]] = {}
@@ -135,7 +162,7 @@ def _plot(rows: list[dict[str, Any]], path: Path, title: str) -> None:
 
 def main(_: list[str]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch and the other cases need the GPU too
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     gpu = bool(shutil.which("nvidia-smi"))
     named = {_describe(spec): (spec, name in _COMPILE.value) for name in reversed(_SETS.value) for spec in reversed(case_sets(gpu)[name])}
     jobs = [job for name, job in reversed(named.items()) if re.search(_ONLY.value, name)]

@@ -17,7 +17,7 @@ def paper() -> ConfigDict:
     config = defaults.classifier(
         name="cnn1d", input="samples", fold=5, widths=(8, 16, 32, 32), pool="average", readout="flatten", dense=(512, 128)
     )
-    config.cpu_predict_chunk = 32
+    config.cpu_predict_chunk = 8
     config.head.hidden = ()
     config.simulator.update(set="six", windows=2400)
     config.data.update(window=1000, validation_share=0.2)

@@ -40,16 +40,15 @@ def paper() -> ConfigDict:
 
 def best() -> ConfigDict:
     config = paper()
-    config.cpu_chunk = config.cpu_predict_chunk = 8
     config.model.update(kernels=(7, 15, 31, 63), separable=0, stride=8, halvings=2, attention="full", pooling="mean_max")
     config.data.update(label_ratio=1.0, validation_share=0.0)
     config.signal.background = "auto"
-    config.augment.scaling = 0.02
+    config.augment.update(scaling=0.02, varying_noise=0.15)
     config.pretrain.update(steps=0, log_every=50)
     config.finetune.update(steps=4000, batch=64, log_every=50, patience=0, balanced=True)
     config.finetune.augmentations = ("translation", "scaling", "varying_noise")
     config.finetune.optimizer.update(rate=3e-3, schedule="cosine", weight_decay=0.3, clip=1.0)
-    config.selftrain.update(rounds=7, share=0.75, propagation=0.98)
+    config.selftrain.update(rounds=7, share=0.9, first_kept=0.25, propagation=0.98)
     return config
 
 

@@ -44,5 +44,7 @@ def on_cpu() -> bool:
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` that is right on every jaxlib, with or without `setup`. For the outermost call only."""
-    safe = {_FUSION_OPTION: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"} if _FUSION_IS_FAULTY else None
-    return jax.jit(function, compiler_options=safe, **options)
+    compiler: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has it; XLA's default is 256
+    if _FUSION_IS_FAULTY:
+        compiler[_FUSION_OPTION] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return jax.jit(function, compiler_options=compiler, **options)

@@ -81,7 +81,8 @@ class SelfAttention(nn.Module):
         count = sparse_count(length, self.factor)
         sample = self._sample(length, count) if sample is None else sample
         measure = sparsity(*jax.lax.stop_gradient((x, query, key)), sample)
-        active = checkpoint_name(jax.lax.top_k(measure, count)[1], KEEP)
+        # Without the barrier, XLA merges the slices below into top_k and then sorts every row in full.
+        active = checkpoint_name(jax.lax.optimization_barrier(jax.lax.top_k(measure, count)[1]), KEEP)
 
         mean = x.mean(0, keepdims=True)  # what every lazy query gets
         y = x + (value(mean).reshape(1, width) @ out_kernel + out_bias[None])

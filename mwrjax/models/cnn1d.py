@@ -22,16 +22,17 @@ class FoldedConv(nn.Module):
     """
 
     features: int
+    columns: int
+    kept: int  # the columns of the output that are read
 
     @nn.compact
-    def __call__(self, x: Map) -> Map:
-        rows, columns, channels = x.shape
+    def __call__(self, x: Float[Array, "rows folded"]) -> Float[Array, "rows folded_features"]:
+        channels = x.shape[1] // self.columns
         kernel = self.param("kernel", nn.initializers.he_normal(), (3, 3, channels, self.features))
-        band = np.stack([np.eye(columns, k=1 - tap) for tap in range(3)]).astype(x.dtype)
-        folded = jnp.einsum("rtcf,tio->ricof", kernel, band).reshape(3, columns * channels, -1)
-        y = conv1d(x.reshape(rows, -1), folded)
+        band = np.stack([np.eye(self.columns, self.kept, k=1 - tap) for tap in range(3)]).astype(x.dtype)
+        folded = jnp.einsum("rtcf,tio->ricof", kernel, band).reshape(3, x.shape[1], -1)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return (y + jnp.tile(bias, columns)[None]).reshape(rows, columns, -1)
+        return conv1d(x, folded) + jnp.tile(bias, self.kept)[None]
 
 
 def as_matrix(window: Float[Array, "length channels"], fold: int) -> Map:
@@ -74,9 +75,11 @@ class CNN1D(nn.Module):
     @nn.compact
     def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
         x = choose("model.input", self.input, {"samples": as_matrix, "features": as_features})(window, self.fold)
+        (rows, columns, _), x = x.shape, x.reshape(len(x), -1)
         for index, width in enumerate(self.widths):
-            x = nn.relu(FoldedConv(width, name=f"conv_{index}")(x))  # Eq. 18
-        x = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})(x)
+            unread = columns % 2 if index == len(self.widths) - 1 and self.pool == "average" else 0
+            x = nn.relu(FoldedConv(width, columns, columns - unread, name=f"conv_{index}")(x))  # Eq. 18
+        x = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})(x.reshape(rows, -1, self.widths[-1]))
         x = choose("model.readout", self.readout, READOUTS)(x)
         for index, width in enumerate(self.dense):
             x = nn.relu(nn.Dense(width, name=f"dense_{index}")(x))

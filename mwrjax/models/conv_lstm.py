@@ -1,8 +1,11 @@
 """The ConvLSTM of the C-CLA paper, section 3.3, over every sequence in a run of consecutive frames."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from mwrjax.models.convolution import Conv2D, conv2d
@@ -34,9 +37,14 @@ class ConvLSTM(nn.Module):
         shape = (self.size, self.size, self.features, 4 * self.features)
         kernel = self.param("hidden_kernel", nn.initializers.lecun_normal(), shape)
 
-        def step(state: tuple[Array, Array], offset: Array) -> tuple[tuple[Array, Array], None]:
-            drive = jax.lax.dynamic_slice_in_dim(drives, offset, count)
-            return lstm_update(state[0], drive + conv2d(state[1], kernel)), None
+        pixels, gates = math.prod(frames.shape[1:3]), 4 * self.features
+        drives = drives.reshape(-1, gates)  # XLA vectorises the gates of a plain matrix, and not of images
 
-        first = lstm_update(jnp.zeros((), drives.dtype), drives[:count])  # the hidden state starts at zero: no convolution
-        return jax.lax.scan(step, first, jnp.arange(1, self.sequence), unroll=True)[0][1]
+        def step(state: tuple[Array, Array], offset: Array) -> tuple[tuple[Array, Array], None]:
+            drive = jax.lax.dynamic_slice_in_dim(drives, offset * pixels, count * pixels)
+            recurrent = conv2d(state[1].reshape(count, *frames.shape[1:3], -1), kernel)
+            return lstm_update(state[0], drive + recurrent.reshape(-1, gates)), None
+
+        first = lstm_update(jnp.zeros((), drives.dtype), drives[: count * pixels])  # a zero state needs no convolution
+        hidden = jax.lax.scan(step, first, np.arange(1, self.sequence), unroll=True)[0][1]
+        return hidden.reshape(count, *frames.shape[1:3], -1)

@@ -38,7 +38,7 @@ def conv2d(
     height, width = x.shape[1:3]
     offsets = itertools.product(range(len(kernel)), repeat=2)
     patches = jnp.concatenate([padded[:, i : i + height : stride, j : j + width : stride] for i, j in offsets], axis=-1)
-    return patches @ kernel.reshape(-1, kernel.shape[-1])
+    return (patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])).reshape(*patches.shape[:3], -1)
 
 
 class Conv1D(nn.Module):
@@ -56,10 +56,10 @@ class Conv2D(nn.Module):
     features: int
     size: int
     stride: int = 1
-    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Float[Array, "images height width channels"]) -> Float[Array, "images rows columns features"]:
         shape = (self.size, self.size, x.shape[-1], self.features)
         y = conv2d(x, self.param("kernel", nn.initializers.lecun_normal(), shape), self.stride)
-        return y + self.param("bias", nn.initializers.zeros, (self.features,))[None, None, None] if self.use_bias else y
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return (y.reshape(-1, self.features) + bias[None]).reshape(y.shape)  # as a matrix, XLA vectorises what follows

@@ -16,7 +16,7 @@ from mwrjax.files import atomic, csv_bytes, refuse_overwriting, write_csv
 from mwrjax.messages import UserError, collected_notices, notice
 from mwrjax.signal import quality, wavelets
 from mwrjax.signal.features import FEATURE_NAMES, ten_features
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 
 OUTPUTS = ("features.csv", "denoised.csv", "report.html")
 REPORTED_CHANNELS = 4

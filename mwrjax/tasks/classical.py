@@ -19,7 +19,7 @@ from mwrjax.tasks.classify.parts import Parts
 from mwrjax.tasks.classify.run import data_facts, read_parts
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.training import run_folder
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 from mwrjax.training.journal import FolderJournal
 
 _FOLDS = 10

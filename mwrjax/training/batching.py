@@ -15,8 +15,6 @@ from mwrjax import runtime
 from mwrjax.models.attention import KEEP
 
 AXIS = "batch"
-_GPU_BLOCK = 256
-_CPU_BLOCK = 64
 
 
 def device_mesh(local: bool = False) -> Mesh:
@@ -27,13 +25,6 @@ def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
     """A copy on every device. Every host passes the same values."""
     sharding = NamedSharding(mesh, PartitionSpec())
     return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree)
-
-
-def on_local_devices(tree: PyTree) -> PyTree:
-    """A copy on each of this host's devices. A tree that is there already costs nothing."""
-    if all(isinstance(leaf, jax.Array) and leaf.committed for leaf in jax.tree.leaves(tree)):
-        return tree
-    return jax.device_put(tree, NamedSharding(device_mesh(local=True), PartitionSpec()))
 
 
 def padded_rows(array: np.ndarray, mode: Any = "constant") -> np.ndarray:
@@ -55,7 +46,7 @@ def draw_rows(key: PRNGKeyArray, distribution: Float[Array, "rows"], count: int)
     return jnp.searchsorted(distribution, jnp.minimum(points, 1 - 1e-7), side="right", method=method)
 
 
-def _count(batch: PyTree) -> int:
+def row_count(batch: PyTree) -> int:
     return len(jax.tree.leaves(batch)[0])
 
 
@@ -63,33 +54,36 @@ def _chunks(batch: PyTree, size: int) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), batch)
 
 
-def _over_chunk(function: Callable[[PyTree], PyTree], chunk: PyTree) -> PyTree:
+def over_chunk(function: Callable[[PyTree], PyTree], chunk: PyTree) -> PyTree:
     """`vmap`, except that a lone example keeps its plain matrix shapes, for which a CPU has the best kernels."""
-    if _count(chunk) > 1:
+    if row_count(chunk) > 1:
         return jax.vmap(function)(chunk)
     return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], chunk)))
 
 
 def _map_chunks(function: Callable[[PyTree], PyTree], batch: PyTree, size: int) -> PyTree:
-    if size == _count(batch):
-        return _over_chunk(function, batch)
-    over_chunk = jax.checkpoint(  # recomputing a chunk in cache is faster than fetching its activations from memory
-        functools.partial(_over_chunk, function),
+    if size == row_count(batch):
+        return over_chunk(function, batch)
+    recomputed = jax.checkpoint(  # recomputing a chunk in cache is faster than fetching its activations from memory
+        functools.partial(over_chunk, function),
         policy=jax.checkpoint_policies.save_only_these_names(KEEP),
         prevent_cse=False,
     )
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.lax.map(over_chunk, _chunks(batch, size)))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.lax.map(recomputed, _chunks(batch, size)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Batching:
-    """Runs inside `shard_map` or `pmap` over `AXIS`. Every device is given the whole batch and takes its share."""
+    """Runs inside `shard_map` or `pmap` over `AXIS`. Every device is given the whole batch and takes its share.
+
+    Both methods return this device's part of the loss and of the gradient: the sums over the devices are the whole.
+    """
 
     cpu_chunk: int = 0  # examples that fit in a core's cache together; 0 is a device's whole share
 
     def _share(self, batch: PyTree) -> tuple[PyTree, Float[Array, "share"], int]:
         """This device's examples, their weights in the batch's mean (0 for padding), and the chunk size."""
-        count = _count(batch)
+        count = row_count(batch)
         share = -(-count // jax.lax.axis_size(AXIS))
         chunks = -(-share // self.cpu_chunk) if self.cpu_chunk and runtime.on_cpu() else 1
         size = -(-share // chunks)
@@ -104,9 +98,9 @@ class Batching:
 
         def of_batch(params: PyTree) -> Array:
             outputs = _map_chunks(functools.partial(output, params), share, size)
-            return loss(jax.lax.all_gather(outputs, AXIS, tiled=True)[: _count(batch)])
+            return loss(jax.lax.all_gather(outputs, AXIS, tiled=True)[: row_count(batch)]) / jax.lax.axis_size(AXIS)
 
-        return jax.lax.pmean(jax.value_and_grad(of_batch)(params), AXIS)
+        return jax.value_and_grad(of_batch)(params)
 
     def mean_and_gradient(
         self, loss: Callable[[PyTree, PyTree], Array], params: PyTree, batch: PyTree
@@ -116,62 +110,19 @@ class Batching:
 
         @jax.value_and_grad
         def of_chunk(params: PyTree, chunk: PyTree, weights: Array) -> Array:
-            return jnp.sum(weights * _over_chunk(functools.partial(loss, params), chunk))
+            return jnp.sum(weights * over_chunk(functools.partial(loss, params), chunk))
 
         def accumulate(total: PyTree, chunk: PyTree) -> tuple[PyTree, None]:
             return jax.tree.map(jnp.add, total, of_chunk(params, *chunk)), None
 
         if size == len(weights):
-            return jax.lax.psum(of_chunk(params, share, weights), AXIS)
+            return of_chunk(params, share, weights)
         zero = jax.tree.map(jnp.zeros_like, (weights[0], params))
-        return jax.lax.psum(jax.lax.scan(accumulate, zero, _chunks((share, weights), size))[0], AXIS)
+        return jax.lax.scan(accumulate, zero, _chunks((share, weights), size))[0]
 
 
 def over_members(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """Maps over independent models: all at once to fill a GPU, and one after another to stay in a CPU's cache."""
-    if runtime.on_cpu() and _count(arguments) > 1:
+    if runtime.on_cpu() and row_count(arguments) > 1:
         return jax.lax.map(lambda member: function(*member), arguments)
-    return _over_chunk(lambda member: function(*member), arguments)
-
-
-@functools.lru_cache(maxsize=64)
-def compiled_rows(function: Callable[[PyTree, PyTree], PyTree], chunk: int, mesh: Mesh) -> Callable[..., PyTree]:
-    """`function(constants, row)` over rows that are split among the devices."""
-
-    def on_device(constants: PyTree, rows: PyTree) -> PyTree:
-        return _map_chunks(functools.partial(function, constants), rows, chunk)
-
-    split = PartitionSpec(AXIS)
-    return runtime.jit(
-        jax.shard_map(on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False)
-    )
-
-
-def map_rows(
-    function: Callable[[PyTree, PyTree], PyTree], constants: PyTree, rows: PyTree, cpu_chunk: int, gpu_chunk: int = _GPU_BLOCK
-) -> PyTree:
-    """Applies a hashable function to any number of host rows, and returns host arrays.
-
-    Rows always pass in chunks of one size, so a row's result does not depend on what else is in the input.
-    """
-    mesh, count = device_mesh(local=True), _count(rows)
-    chunk = cpu_chunk if runtime.on_cpu() else gpu_chunk
-    block = chunk * mesh.size
-    if runtime.on_cpu() and count > block:
-        block *= max(_CPU_BLOCK // block, 1)
-    compiled = compiled_rows(function, chunk, mesh)
-    constants = on_local_devices(constants)
-
-    def block_at(start: int) -> PyTree:
-        if start + block <= count:
-            return jax.tree.map(lambda leaf: leaf[start : start + block], rows)
-        return jax.tree.map(lambda leaf: leaf[np.minimum(np.arange(start, start + block), count - 1)], rows)
-
-    finished, running = [], []
-    for start in range(0, count, block):
-        running.append(compiled(constants, block_at(start)))
-        for output in jax.tree.leaves(running[-1]) if not runtime.on_cpu() else ():
-            output.copy_to_host_async()
-        if len(running) > 4:  # fetching a little late keeps the devices busy and their memory bounded
-            finished.append(jax.device_get(running.pop(0)))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *finished, *jax.device_get(running))
+    return over_chunk(lambda member: function(*member), arguments)

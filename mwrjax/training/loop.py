@@ -75,7 +75,8 @@ def _compiled_init(module: nn.Module, shape: tuple[int, ...]) -> Callable[..., P
 
 
 def initial_params(module: nn.Module, example_shape: tuple[int, ...], seeds: Sequence[int]) -> PyTree:
-    members = [_compiled_init(module, example_shape)(key) for key in member_keys(seeds, "init")]
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):  # it compiles much sooner there, and is run once
+        members = [_compiled_init(module, example_shape)(key) for key in member_keys(seeds, "init")]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
@@ -91,7 +92,7 @@ def compiled_block(step: Step, length: int, mesh: Mesh) -> Callable[..., tuple[S
     def block(state: State, data: dict[str, Array], own_data: dict[str, Array]) -> tuple[State, Array]:
         def of_member(state: State, own: dict[str, Array]) -> tuple[State, Array]:
             state, losses = jax.lax.scan(lambda state, _: step(state, data | own), state, length=length)
-            weights = sum(leaf.sum() for leaf in jax.tree.leaves(state.params))
+            weights = sum(leaf.sum() for leaf in jax.tree.leaves(state.trainable))
             return state, jax.numpy.where(jax.numpy.isfinite(weights), losses.mean(), np.nan)
 
         return over_members(of_member, state, own_data)
@@ -150,7 +151,7 @@ def train(
                     "Train into a new --workdir with a lower optimizer.rate."
                 )
             if validate:
-                current = jax.tree.map(np.array, state.params)
+                current = jax.tree.map(np.array, state).params
                 record["validation_loss"] = losses = validate(current)
                 standing, factor = _judge(standing, current, losses, stage)
                 state = state._replace(rate_scale=replicated(np.asarray(state.rate_scale) * factor, mesh))
@@ -158,4 +159,4 @@ def train(
             journal.record(stage.name, done, record, (state, standing), last)
             bar.set_postfix(loss=f"{np.mean(record['loss']):.4f}", refresh=False)
             bar.update(length)
-    return standing.best_params if validate else jax.device_get(state.params)
+    return standing.best_params if validate else jax.device_get(state).params

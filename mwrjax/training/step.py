@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from mwrjax.config import Settings
 from mwrjax.messages import choose
-from mwrjax.training.batching import Batching
+from mwrjax.training.batching import AXIS, Batching
+from mwrjax.training.packing import Packed
 
 
 class Keys(NamedTuple):
@@ -42,11 +43,16 @@ class Objective:
 class State(NamedTuple):
     """Of one model. The loop stacks several along a leading axis of members."""
 
-    params: PyTree
+    trainable: Packed
+    frozen: PyTree
     optimizer: optax.OptState
     key: UInt32[Array, "2"]
     step: Int[Array, ""]
     rate_scale: Float[Array, ""]  # lowered when the validation loss reaches a plateau
+
+    @property
+    def params(self) -> PyTree:
+        return self.frozen | self.trainable.tree
 
 
 def learning_rate(settings: Settings, steps: int) -> optax.Schedule:
@@ -82,18 +88,17 @@ class Step:
     frozen: tuple[str, ...] = ()  # top-level parts of the parameters that stay as they are
 
     def start(self, params: PyTree, key: UInt32[Array, "2"]) -> State:
-        optimizer = make_optimizer(self.optimizer, self.steps).init(self._trainable(params))
-        return State(params, optimizer, key, jnp.zeros((), jnp.int32), jnp.ones((), jnp.float32))
+        trainable = Packed.of({name: part for name, part in params.items() if name not in self.frozen})
+        frozen = {name: part for name, part in params.items() if name in self.frozen}
+        optimizer = make_optimizer(self.optimizer, self.steps).init(trainable)
+        return State(trainable, frozen, optimizer, key, jnp.zeros((), jnp.int32), jnp.ones((), jnp.float32))
 
     def __call__(self, state: State, data: PyTree) -> tuple[State, Float[Array, ""]]:
-        trainable = self._trainable(state.params)
-        loss, gradient = self._loss_and_gradient(trainable, state, data)
-        updates, optimizer = make_optimizer(self.optimizer, self.steps).update(gradient, state.optimizer, trainable)
-        trained = jax.tree.map(lambda weight, update: weight + state.rate_scale * update, trainable, updates)
-        return state._replace(params=state.params | trained, optimizer=optimizer, step=state.step + 1), loss
-
-    def _trainable(self, params: PyTree) -> PyTree:
-        return {name: part for name, part in params.items() if name not in self.frozen}
+        loss, gradient = self._loss_and_gradient(state.trainable.tree, state, data)
+        loss, gradient = jax.lax.psum((loss, Packed.of(gradient)), AXIS)
+        updates, optimizer = make_optimizer(self.optimizer, self.steps).update(gradient, state.optimizer, state.trainable)
+        trained = jax.tree.map(lambda weight, update: weight + state.rate_scale * update, state.trainable, updates)
+        return state._replace(trainable=trained, optimizer=optimizer, step=state.step + 1), loss
 
     def _loss_and_gradient(self, trainable: PyTree, state: State, data: PyTree) -> tuple[Float[Array, ""], PyTree]:
         step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.step)
@@ -102,7 +107,7 @@ class Step:
         batch = examples, jax.random.split(example_key, len(jax.tree.leaves(examples)[0]))
 
         def output(trainable: PyTree, row: PyTree) -> Array:
-            return self.objective.example(state.params | trainable, data, row[0], Keys(shared_key, row[1]), state.step)
+            return self.objective.example(state.frozen | trainable, data, row[0], Keys(shared_key, row[1]), state.step)
 
         joint_loss = self.objective.joint_loss
         if joint_loss is None:

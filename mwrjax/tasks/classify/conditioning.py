@@ -14,7 +14,7 @@ from mwrjax.messages import notice
 from mwrjax.signal import wavelets
 from mwrjax.signal.background import background, event_share
 from mwrjax.signal.features import z_score
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 
 Window = Float[Array, "length channels"]
 

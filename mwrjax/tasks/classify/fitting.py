@@ -18,7 +18,8 @@ from mwrjax.tasks.classify.objectives import Contrastive, Supervised
 from mwrjax.tasks.classify.parts import Parts
 from mwrjax.tasks.classify.trained import Forward, TrainedClassifier
 from mwrjax.training import loop
-from mwrjax.training.batching import cumulative, map_rows, padded_rows
+from mwrjax.training.batching import cumulative, padded_rows
+from mwrjax.training.inference import map_rows
 from mwrjax.training.journal import Journal
 from mwrjax.training.run_folder import fingerprint
 

@@ -6,7 +6,7 @@ from jaxtyping import Float
 from mwrjax.data.windows import Windows
 from mwrjax.signal.background import EVENT_SHARE
 from mwrjax.tasks.classify.conditioning import NetworkInput, fit_scale
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 
 _WINDOWS_PER_CLASS = 128
 

@@ -16,7 +16,7 @@ from mwrjax.data.windows import levelled
 from mwrjax.messages import UserError, listed, notice
 from mwrjax.signal.background import EVENT_SHARE
 from mwrjax.tasks.classify.conditioning import NetworkInput, fit_scale
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 
 HEALTHY = "normal"
 _COLUMNS = {"position_m": ("position", "position_(m)", "位置"), "label": ("class", "标签"), "file": ("source",)}

@@ -21,7 +21,8 @@ from mwrjax.signal.spectrum import band_levels
 from mwrjax.tasks.classify.conditioning import NetworkInput, cut_windows
 from mwrjax.tasks.classify.familiarity import Familiarity
 from mwrjax.training import run_folder
-from mwrjax.training.batching import map_rows, on_local_devices, over_members
+from mwrjax.training.batching import over_members
+from mwrjax.training.inference import map_rows, on_local_devices
 
 _UNFAMILIAR_TRUST = 0.01  # enough to keep the order of the classes, and no more
 

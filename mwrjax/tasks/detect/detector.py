@@ -15,7 +15,7 @@ from mwrjax.messages import UserError
 from mwrjax.tasks.detect.network import Network, build_network
 from mwrjax.tasks.detect.rowwise import Projection, Residual, Scored, build_rowwise, over_steps
 from mwrjax.training import run_folder
-from mwrjax.training.batching import on_local_devices
+from mwrjax.training.inference import on_local_devices
 from mwrjax.training.journal import Journal
 
 _LEAST_STEPS = 100

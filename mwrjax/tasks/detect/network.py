@@ -18,7 +18,8 @@ from mwrjax.models.detectors import NETWORKS
 from mwrjax.signal.correlation import mscm
 from mwrjax.tasks.detect.rowwise import Scored
 from mwrjax.training import loop
-from mwrjax.training.batching import cumulative, draw_rows, map_rows, padded_rows
+from mwrjax.training.batching import cumulative, draw_rows, padded_rows
+from mwrjax.training.inference import map_rows
 from mwrjax.training.journal import Journal
 from mwrjax.training.step import Keys, Objective
 

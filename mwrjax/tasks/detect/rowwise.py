@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from mwrjax.config import Settings
 from mwrjax.data.cleaning import Steps
 from mwrjax.signal.trailing import Rows, delayed, trailing_means
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 
 Age = Int[Array, "rows"]
 Scored = tuple[Float[np.ndarray, "steps"], Float[np.ndarray, "steps channels"]]  # the score, and each channel's blame

@@ -17,7 +17,7 @@ from mwrjax.data.datasets import Source
 from mwrjax.data.windows import levelled
 from mwrjax.tasks.classify.conditioning import NetworkInput, cut_windows
 from mwrjax.tasks.classify.trained import Prediction, TrainedClassifier
-from mwrjax.training.batching import map_rows
+from mwrjax.training.inference import map_rows
 
 Signal = Float[np.ndarray, "steps channels"]
 

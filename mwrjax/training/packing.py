@@ -1,0 +1,35 @@
+"""Many small arrays as one vector. The optimizer and the sum over devices then take a few kernels, not hundreds."""
+
+import dataclasses
+import itertools
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+_LARGE = 1 << 16  # an array this large is worth a kernel of its own, and not worth copying
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    small: Any  # Float[Array, "*members size"], except while JAX rebuilds the tree
+    large: list[Array]
+    structure: Any = dataclasses.field(metadata={"static": True})
+    shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, tree: PyTree) -> Self:
+        leaves, structure = jax.tree.flatten(tree)
+        small = jnp.concatenate([leaf.ravel() for leaf in leaves if leaf.size < _LARGE])
+        return cls(small, [leaf for leaf in leaves if leaf.size >= _LARGE], structure, tuple(leaf.shape for leaf in leaves))
+
+    @property
+    def tree(self) -> PyTree:
+        small_shapes = [shape for shape in self.shapes if math.prod(shape) < _LARGE]
+        edges = itertools.pairwise(itertools.accumulate(map(math.prod, small_shapes), initial=0))
+        members, large = self.small.shape[:-1], iter(self.large)
+        small = (self.small[..., a:b].reshape(*members, *shape) for (a, b), shape in zip(edges, small_shapes, strict=True))
+        return self.structure.unflatten([next(small if math.prod(shape) < _LARGE else large) for shape in self.shapes])

@@ -40,6 +40,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "no augmentation": ("ms_informer", {"finetune.augmentations": ()}),
     "no attention layers": ("ms_informer", {"model.layers": 0}),
     "with pre-training": ("ms_informer", {"pretrain.steps": 1000}),
+    "bfloat16": ("ms_informer", {"precision": "bfloat16"}),
 }
 
 

@@ -35,6 +35,7 @@ _PAPER_EPOCHS = flags.DEFINE_integer("paper_epochs", 356, "The epochs of ccla:pa
 
 _STRICT = {"alarm.false_rate": 1e-4, "alarm.margin": 1.0}  # the bare config's threshold rule
 _PAPER_WINDOWS = {"shearer": 200, "SKAB": 8, "ASD": 20}  # 400 rows hold no sequence of 200 x 5
+_SMOOTHING = {"shearer": 100, "SKAB": 10, "ASD": 5}  # the simple methods get a setting for each set
 _AFTERMATH_ROWS = 1000
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ccla": ("ccla", {}),
@@ -86,6 +87,8 @@ def _method_row(name: str, method: str, machines: list[Inputs], output: Path) ->
     config, overrides = METHODS[method]
     if config == "ccla:paper":
         overrides = {"frames.window": _PAPER_WINDOWS[name], "train.epochs": _PAPER_EPOCHS.value}
+    if config.startswith("baseline"):
+        overrides = overrides | {"rowwise.smoothing": _SMOOTHING[name]}
     found, seconds = [], []
     for index, inputs in enumerate(machines):
         folder = output / re.sub(r"\W+", "_", f"{name} {method} {index}")

@@ -26,7 +26,7 @@ def paper() -> ConfigDict:
 def best() -> ConfigDict:
     config = paper()
     config.model.update(widths=(8, 16, 16, 16), dropout=0.0)
-    config.frames.update(window=None, calibrate_cells=True, weight=0.5)
+    config.frames.update(window=None, calibrate_cells=True, weight=0.25)
     config.rowwise.name = "residual"
     config.alarm.update(false_rate=0.0001, margin=1.0)
     config.train.update(steps=600, epochs=100, batch=16, run=8, log_every=50)

@@ -86,6 +86,7 @@ def detector(**model: Any) -> ConfigDict:
             "data": {
                 "interval_s": placeholder(float),
                 "staleness_s": placeholder(float),
+                "least_rows": 100,
                 "validation_share": 0.2,
                 "calibration_share": 0.2,
             },

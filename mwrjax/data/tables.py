@@ -181,6 +181,11 @@ def _plain(batch: pa.RecordBatch) -> Block:
     return [column.cast(pa.string()) if any(test(column.type) for test in wordy) else column for column in batch.columns]
 
 
+def arrow_table(source: str, data: pa.Table) -> Table:
+    batches = [_plain(batch) for batch in data.to_batches(_BLOCK_ROWS)]
+    return Table(source, data.column_names, [""] * data.num_columns, [column[:_HEAD_LINES] for column in batches[0]], lambda: iter(batches))
+
+
 def _parquet_table(path: Path) -> Table:
     import pyarrow.parquet
 

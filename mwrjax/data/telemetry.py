@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -149,6 +149,10 @@ def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = ()) -> 
     def opened() -> Iterator[Table]:
         return (tables.open_table(file, options) if index else first for index, file in enumerate(files))
 
+    return feed_of(first.source if len(files) == 1 else str(path), opened, options, trained)
+
+
+def feed_of(source: str, opened: Callable[[], Iterator[Table]], options: ReadOptions, trained: Sequence[str] = ()) -> Feed:
     found: dict[str, str] = {}
     clocks = set()
     for table in opened():
@@ -158,15 +162,15 @@ def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = ()) -> 
         time = columns.find_roles(table, options).time
         clocks.add("dates" if columns.has_dates(table, time) else "seconds" if time or options.rate_hz or table.rate_hz else "none")
     if len(clocks) > 1:
-        raise UserError(f"The tables in {path} do not all have the same kind of time column: give them one.")
+        raise UserError(f"The tables in {source} do not all have the same kind of time column: give them one.")
     names = sorted(found.values(), key=tables.natural)
     if missing := [name for name in trained if not matches(name, names)]:
-        raise UserError(f"{first.source} lacks the channel {listed(missing)}, which the detector was trained on: add it.")
-    chosen = [names[find_name(name, names, f"{path} has no channel")] for name in options.channel if name != "all" and not trained]
+        raise UserError(f"{source} lacks the channel {listed(missing)}, which the detector was trained on: add it.")
+    chosen = [names[find_name(name, names, f"{source} has no channel")] for name in options.channel if name != "all" and not trained]
     channels = tuple(trained or sorted(chosen, key=tables.natural) or names)
-    limits.require_at_most(len(channels), limits.CHANNELS, f"Channels in {path}", "Choose some with --channel.")
+    limits.require_at_most(len(channels), limits.CHANNELS, f"Channels in {source}", "Choose some with --channel.")
     if len(channels) < 2:
-        raise UserError(f"{path} has {len(channels)} sensor channel(s) ({listed(channels)}): the detector needs at least 2.")
+        raise UserError(f"{source} has {len(channels)} sensor channel(s) ({listed(channels)}): the detector needs at least 2.")
 
     def blocks() -> Iterator[Rows]:
         number = time = 0
@@ -175,7 +179,7 @@ def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = ()) -> 
                 number, time = int(rows.numbers.max()) + 1, int(rows.times.max()) + _BETWEEN_FILES
                 yield rows
 
-    return Feed(first.source if len(files) == 1 else str(path), channels, clocks.pop(), bool(_long_columns(first)), blocks())
+    return Feed(source, channels, clocks.pop(), bool(_long_columns(table)), blocks())
 
 
 def merged(rows: Rows) -> Rows:

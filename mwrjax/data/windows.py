@@ -58,6 +58,17 @@ def has_signal(x: Float[np.ndarray, "windows length channels"]) -> Bool[np.ndarr
     return np.isfinite(spread) & (spread > 0)
 
 
+def into_records(x: Float[np.ndarray, "samples ..."], size: int) -> tuple[Int[np.ndarray, "records"], Float[np.ndarray, "records size ..."]]:
+    """Equal records that cover `x`, and their starts. The last overlaps the one before."""
+    size = min(size, len(x))
+    starts = np.minimum(np.arange(0, len(x), size), len(x) - size)
+    return starts, np.stack([x[start : start + size] for start in starts])
+
+
+def from_records(starts: Int[np.ndarray, "records"], records: Float[np.ndarray, "records size ..."]) -> Float[np.ndarray, "samples ..."]:
+    return np.concatenate([*records[:-1], records[-1, (len(starts) - 1) * records.shape[1] - starts[-1] :]])
+
+
 def slice_windows(sources: Sequence[Source], window: int, hop: int, classes: Sequence[str] | None) -> Windows:
     """Every window of the sources, in their order. Without `classes` the labels are ignored."""
     parts, size = [], 0

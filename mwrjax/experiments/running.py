@@ -17,7 +17,7 @@ from mwrjax.files import write_text
 from mwrjax.messages import collected_notices, notice
 from mwrjax.tasks.classical import fit_classical
 from mwrjax.tasks.classify.fitting import fit_classifier
-from mwrjax.tasks.classify.run import read_parts, store_results
+from mwrjax.tasks.classify.run import assess, read_parts
 from mwrjax.tasks.detect.detector import fit_detector
 from mwrjax.tasks.detect.run import training_feed
 from mwrjax.tasks.inputs import Inputs
@@ -62,7 +62,8 @@ def _train_together(trials: list[Trial], inputs: Inputs, folder: Path, tensorboa
             alone = dataclasses.replace(together, config=trial.config, params=params)
             alone.save(own)
             write_metrics(own, journal.records)
-            store_results(own, alone, parts, facts)
+            results, evidence = assess(alone, parts)
+            run_folder.save_results(own, results | facts, evidence)
 
 
 def run_trials(trials: list[Trial], inputs: Inputs, folder: Path, tensorboard: bool, announce: Callable[[Trial], None], together: bool | None = None) -> None:

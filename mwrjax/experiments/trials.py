@@ -52,6 +52,7 @@ def plan_trials(sweep: ConfigDict, flags: Mapping[str, Any], own_data: bool) -> 
         overrides = {key: value for _, changes in chosen for key, value in changes.items()}
         changes = dict(sweep.overrides) | overrides | everywhere
         base = changes.pop("config", plan.base)
+        base = flags["base"] if "base" in flags and "config" not in overrides else base
         bases[base] = bases.get(base) or load_config(base)
         first = resolved(bases[base], changes)
         for seed in range(first.seed, first.seed + plan.seeds):

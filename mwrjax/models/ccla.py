@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from mwrjax.models.conv_lstm import ConvLSTM
 from mwrjax.models.convolution import Conv2D
 
-Images = Float[Array, "images height width channels"]
+Images = Float[Array, "_images _height _width _channels"]
 
 KERNELS = (3, 3, 2, 2)
 STRIDES = (1, 2, 2, 2)

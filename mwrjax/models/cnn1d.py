@@ -10,7 +10,7 @@ from mwrjax.messages import choose
 from mwrjax.models.convolution import conv1d
 from mwrjax.signal.features import ten_features
 
-Map = Float[Array, "rows columns channels"]
+Map = Float[Array, "_rows _columns _channels"]
 
 _SUB_FRAMES = 20
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from mwrjax.config import flattened
 from mwrjax.files import read_json
-from mwrjax.messages import UserError
 from mwrjax.reports import page
 from mwrjax.reports.detection import evaluation_blocks
 from mwrjax.reports.figures import BLUE, GREY, RED, class_colours, draw_trace, figure, legend
@@ -112,9 +111,7 @@ def conclusion(results: dict[str, Any]) -> tuple[str, str]:
 
 def write_run_report(folder: Path) -> tuple[str, str]:
     config = run_folder.read_config(folder)
-    if not (folder / "results.json").exists():
-        raise UserError(f"{folder} has no results yet: run the same mwrjax train command to finish it.")
-    results, evidence = read_json(folder / "results.json"), run_folder.read_arrays(folder / "evidence.npz")
+    results, evidence = run_folder.load_results(folder)
     blocks: list[Block] = []
     if "per_class" in results:
         _class_results(blocks, results)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Samples = Float[Array, "length"]  # noqa: F821
+Samples = Float[Array, "length"]
 
 EVENT_SHARE = 1 / 6  # of the window, left out of the fit
 _OVERSAMPLING = 2

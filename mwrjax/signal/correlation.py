@@ -51,5 +51,7 @@ def spearman(x: Window) -> Matrix:
 MATRICES = {"pearson": pearson, "spearman": spearman, "inner": inner_product}
 
 
-def mscm(x: Window, matrices: Sequence[str] = tuple(MATRICES)) -> Float[Array, "channels channels matrices"]:
-    return jnp.stack([choose("matrix", name, MATRICES)(x) for name in matrices], axis=-1)
+def mscm(x: Window, matrices: Sequence[str] = tuple(MATRICES), level: Float[Array, "channels"] | None = None) -> Float[Array, "channels channels matrices"]:
+    """Rows on a large offset keep their precision if they are given as `x` about a `level`."""
+    whole = x if level is None else x + level[None]
+    return jnp.stack([choose("matrix", name, MATRICES)(whole if name == "inner" else x) for name in matrices], axis=-1)

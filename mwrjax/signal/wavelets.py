@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from mwrjax.messages import choose, unknown
 
 Samples = Float[Array, "length"]
-Coefficients = Float[Array, "coefficients"]
+Coefficients = Float[Array, "_coefficients"]
 
 _MEDIAN_TO_SIGMA = 0.6745
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from mwrjax.data import limits
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import open_recording
+from mwrjax.data.windows import from_records, into_records
 from mwrjax.files import atomic, csv_bytes, refuse_overwriting, write_csv
 from mwrjax.messages import UserError, collected_notices, notice
-from mwrjax.signal import quality, wavelets
-from mwrjax.signal.features import FEATURE_NAMES, ten_features
-from mwrjax.training.inference import map_rows
+from mwrjax.signal import quality
+from mwrjax.signal.features import FEATURE_NAMES
+from mwrjax.tasks import transforms
 
 OUTPUTS = ("features.csv", "denoised.csv", "report.html")
 REPORTED_CHANNELS = 4
@@ -34,17 +34,6 @@ class Denoising:
     wavelet: str = "haar"
     level: int = 12
     record: int = 8000
-
-
-@dataclasses.dataclass(frozen=True)
-class DenoisedWithFeatures:
-    """One record, given about its `level`: the record denoised, and its ten features."""
-
-    denoising: Denoising
-
-    def __call__(self, rate_hz: Float[Array, ""], record: tuple[Float[Array, "length"], Float[Array, ""]]) -> tuple[Array, Array]:
-        x, level = record
-        return wavelets.denoise(x, self.denoising.wavelet, self.denoising.level), ten_features(x, rate_hz, level)
 
 
 class ChannelAnalysis(NamedTuple):
@@ -130,18 +119,6 @@ def _described(name: str, x: Trace, filled: Trace, denoised: Trace, features: np
     return ChannelAnalysis(name, x, denoised, np.median(features, axis=0), 2 * spectrum / len(x), autocorrelation, 10 * np.log10(stft + 1e-30), psd, findings)
 
 
-def _denoised(x: Trace, denoising: Denoising, rate_hz: float) -> tuple[Trace, np.ndarray, np.ndarray]:
-    """The whole trace denoised, and each record's start and features. The last record overlaps the one before."""
-    size = min(denoising.record, len(x))
-    starts = np.minimum(np.arange(0, len(x), size), len(x) - size)
-    records = np.lib.stride_tricks.sliding_window_view(x, size)[starts]
-    level = records.mean(1)
-    rows = (records - level[:, None]).astype(np.float32), level.astype(np.float32)
-    clean, features = map_rows(DenoisedWithFeatures(denoising), jnp.float32(rate_hz), rows, cpu_chunk=1)
-    clean = clean + level[:, None]
-    return np.concatenate([clean[:-1].ravel(), clean[-1, (len(starts) - 1) * size - starts[-1] :]]), starts, features
-
-
 def analyze_file(source: Path, output: Path, options: ReadOptions, denoising: Denoising, speed_m_s: float | None) -> Analysis:
     refuse_overwriting([output / name for name in OUTPUTS], [source])
     with collected_notices() as notices:
@@ -151,16 +128,16 @@ def analyze_file(source: Path, output: Path, options: ReadOptions, denoising: De
             raise UserError(f"{source} has a channel of fewer than {2 * limits.SHORTEST_WINDOW} samples: use a longer recording.")
         if not rate_hz:
             notice(f"{source} does not give its sample rate, so times are in samples: pass --rate_hz for seconds.")
-        size = min(denoising.record, len(samples))
-        if (level := wavelets.usable_level(size, denoising.wavelet, denoising.level)) < denoising.level:
-            notice(f"Records of {size} samples allow {level} wavelet levels, not {denoising.level}.")
+        transforms.note_fewer_levels(min(denoising.record, len(samples)), denoising.wavelet, denoising.level)
         if samples.shape[1] > REPORTED_CHANNELS:
             notice(f"The report draws the first {REPORTED_CHANNELS} channels; the tables hold all. Choose others with --channel.")
     names = stream.channels or [str(index) for index in range(samples.shape[1])]
     channels, cleaned, tables = [], [], []
     for name, x in zip(names, samples.T, strict=True):
         filled = quality.bridged(x, np.isnan(x))
-        denoised, starts, features = _denoised(filled, denoising, rate_hz or 1)
+        starts, records = into_records(filled, denoising.record)
+        features = transforms.features(records, rate_hz or 1)
+        denoised = from_records(starts, transforms.denoised(records, "denoised", denoising.wavelet, denoising.level))
         cleaned.append(np.where(np.isnan(x), np.nan, denoised))
         tables.append(features)
         if len(channels) < REPORTED_CHANNELS:

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 
 from mwrjax.config import Settings
 from mwrjax.data.datasets import UNLABELLED
-from mwrjax.files import write_json
 from mwrjax.messages import UserError, choose, collected_notices, import_extra
 from mwrjax.signal.features import FEATURE_NAMES, ten_features
 from mwrjax.tasks.classify.metrics import class_figures
@@ -89,7 +88,4 @@ def train_classical(config: Settings, inputs: Inputs, journal: FolderJournal) ->
         parts = read_parts(config, inputs)
     with run_folder.claimed(journal.folder, config, parts.fingerprint()):
         results, evidence = fit_classical(config, parts)
-        results |= data_facts(parts) | {"notices": notices}
-        run_folder.save_arrays(journal.folder / "evidence.npz", evidence)
-        write_json(journal.folder / "results.json", results)
-        return results
+        return run_folder.save_results(journal.folder, results | data_facts(parts) | {"notices": notices}, evidence)

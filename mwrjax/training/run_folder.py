@@ -60,7 +60,13 @@ def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[N
             versions = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
             header = {"format_version": FORMAT_VERSION, "versions": {"mwrjax": mwrjax.__version__, **versions}}
             write_json(folder / "config.json", header | {"data_fingerprint": data_fingerprint} | config.to_dict())
-        yield
+        try:
+            yield
+        except UserError:  # a mistake that showed before any step was taken must not block the mended command
+            if first_host and not any((folder / name).exists() for name in ("checkpoints", "model.json", "results.json")):
+                for name in ("config.json", "metrics.jsonl"):
+                    (folder / name).unlink(missing_ok=True)
+            raise
 
 
 def require_same_config(folder: Path, config: Settings) -> None:
@@ -86,13 +92,27 @@ def read_arrays(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged: run the same mwrjax train command again to rebuild it.") from None
 
 
-def save_arrays(path: Path, tree: dict[str, Any]) -> None:
+def _save_arrays(path: Path, tree: dict[str, Any]) -> None:
     write_arrays(path, flatten_dict(tree, sep="/"))
 
 
 def save_model(folder: Path, facts: dict[str, Any], arrays: dict[str, Any]) -> None:
-    save_arrays(folder / "model.npz", arrays)
+    _save_arrays(folder / "model.npz", arrays)
     write_json(folder / "model.json", facts)
+
+
+def save_results(folder: Path, results: dict[str, Any], evidence: dict[str, Any]) -> dict[str, Any]:
+    """`results.json` is written last: it marks the run as finished."""
+    (folder / "metrics.jsonl").touch()
+    _save_arrays(folder / "evidence.npz", evidence)
+    write_json(folder / "results.json", results)
+    return results
+
+
+def load_results(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    if not (folder / "results.json").exists():
+        raise UserError(f"{folder} has no results yet: run the same mwrjax train command to finish it.")
+    return read_json(folder / "results.json"), read_arrays(folder / "evidence.npz")
 
 
 def load_model(folder: Path, task: str) -> tuple[Settings, dict[str, Any], dict[str, Any]]:

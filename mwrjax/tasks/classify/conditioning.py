@@ -9,11 +9,11 @@ from jaxtyping import Array, Float
 
 from mwrjax.config import Settings
 from mwrjax.data.datasets import UNLABELLED, Source
-from mwrjax.data.windows import Windows, levelled, require_sliceable, slice_windows
-from mwrjax.messages import notice
+from mwrjax.data.windows import Windows, from_records, into_records, levelled, require_sliceable, slice_windows
 from mwrjax.signal import wavelets
 from mwrjax.signal.background import background, event_share
 from mwrjax.signal.features import z_score
+from mwrjax.tasks.transforms import note_fewer_levels
 from mwrjax.training.inference import map_rows
 
 Window = Float[Array, "length channels"]
@@ -42,17 +42,12 @@ class RecordCleaner:
 
 
 def _cleaned(source: Source, signal: Settings) -> Source:
-    """A recording is cleaned in records, the last of which overlaps the one before. A ready-cut window is one record."""
-    length = source.samples.shape[1]
-    size = min(signal.record, length) if source.continuous else length
-    if signal.denoising != "none" and (level := wavelets.usable_level(size, signal.wavelet, signal.level)) < signal.level:
-        notice(f"Records of {size} samples allow {level} wavelet levels, not {signal.level}.")
-    if not source.continuous:
-        return dataclasses.replace(source, samples=map_rows(RecordCleaner(signal), None, levelled(source.samples), 8))
-    starts = np.minimum(np.arange(0, length, size), length - size)
-    records = map_rows(RecordCleaner(signal), None, levelled(np.stack([source.samples[0, at : at + size] for at in starts])), 1)
-    tail = records[-1, (len(starts) - 1) * size - starts[-1] :]
-    return dataclasses.replace(source, samples=np.concatenate([*records[:-1], tail])[None])
+    """A recording is cleaned in records. A ready-cut window is one record."""
+    starts, records = into_records(source.samples[0], signal.record) if source.continuous else (None, source.samples)
+    if signal.denoising != "none":
+        note_fewer_levels(records.shape[1], signal.wavelet, signal.level)
+    cleaned = map_rows(RecordCleaner(signal), None, levelled(records), max(8192 // records.shape[1], 1))
+    return dataclasses.replace(source, samples=cleaned if starts is None else from_records(starts, cleaned)[None])
 
 
 def cut_windows(sources: Sequence[Source], signal: Settings, window: int, hop: int, classes: Sequence[str] | None) -> Windows:

@@ -33,7 +33,7 @@ class Contrastive(Objective):
 
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
         row, view = example
-        views = [compose(names, self.strengths) for names in pairing(self.settings.pairing)]
+        views = [compose(names, self.strengths.to_dict()) for names in pairing(self.settings.pairing)]
         window = jax.lax.switch(view, views, keys.example, data["x"][row])
         return apply(self.model, params, window, self.precision, keys._asdict()).projection
 
@@ -55,6 +55,6 @@ class Supervised(Objective):
         return draw_rows(key, data["distribution"], self.settings.batch)
 
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
-        window = compose(self.settings.augmentations, self.strengths)(keys.example, data["x"][example])
+        window = compose(self.settings.augmentations, self.strengths.to_dict())(keys.example, data["x"][example])
         output = apply(self.model, params, window, self.precision, keys._asdict())
         return choose("finetune.loss", self.settings.loss, CLASS_LOSSES)(output.logits, data["target"][example]) + output.penalty

@@ -12,7 +12,7 @@ from mwrjax.config import Settings
 from mwrjax.data.datasets import UNLABELLED, Source, read_sources
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.simulate.rope import simulate_recordings, simulate_set
-from mwrjax.files import refuse_overwriting, write_csv, write_json
+from mwrjax.files import refuse_overwriting, write_csv
 from mwrjax.messages import UserError, collected_notices, notice
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.marked_passes import read_marked_passes
@@ -68,26 +68,21 @@ def data_facts(parts: Parts) -> dict[str, Any]:
     }
 
 
-def store_results(folder: Path, trained: TrainedClassifier, parts: Parts, facts: dict[str, Any]) -> dict[str, Any]:
-    """Evaluates on the test part, and writes `results.json` and what the report draws."""
-    train, classes = parts.train, parts.signature.classes
+def assess(trained: TrainedClassifier, parts: Parts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The figures on the test part, and the evidence that the report draws."""
+    train = parts.train
     shown = parts.test or train.take(np.arange(len(train.y))[:: -(-len(train.y) // _EMBEDDED_WINDOWS)])
     prediction = trained.predict(shown.x)
     results: dict[str, Any] = {"test_accuracy": None}
     if parts.test and trained.finetuned:
-        results = class_figures(prediction.probabilities, shown.y, classes) | {"unfamiliar_share": prediction.unfamiliar.mean()}
+        results = class_figures(prediction.probabilities, shown.y, parts.signature.classes)
+        results["unfamiliar_share"] = prediction.unfamiliar.mean()
         results["member_accuracies"] = (prediction.by_member.argmax(2) == shown.y[:, None]).mean(0)
-    results |= data_facts(parts) | {"background_removed": trained.tones is not None} | facts
-    _store_evidence(folder, prediction, shown.y, parts)
-    write_json(folder / "results.json", results)
-    return results
-
-
-def _store_evidence(folder: Path, prediction: Prediction, labels: np.ndarray, parts: Parts) -> None:
-    rows = np.random.default_rng(0).permutation(len(labels))[:_EMBEDDED_WINDOWS]
-    example_labels, firsts = (found[:_SHOWN_CLASSES + 1] for found in np.unique(parts.train.y, return_index=True))
-    evidence = {"embedding": prediction.embedding[rows], "embedded_labels": labels[rows]}
-    run_folder.save_arrays(folder / "evidence.npz", evidence | {"examples": parts.train.x[firsts], "example_labels": example_labels})
+    rows = np.random.default_rng(0).permutation(len(shown.y))[:_EMBEDDED_WINDOWS]
+    labels, firsts = (found[: _SHOWN_CLASSES + 1] for found in np.unique(train.y, return_index=True))
+    evidence = {"embedding": prediction.embedding[rows], "embedded_labels": shown.y[rows]}
+    evidence |= {"examples": train.x[firsts], "example_labels": labels}
+    return results | data_facts(parts) | {"background_removed": trained.tones is not None}, evidence
 
 
 def train_classifier(config: Settings, inputs: Inputs, journal: FolderJournal) -> dict[str, Any]:
@@ -100,7 +95,8 @@ def train_classifier(config: Settings, inputs: Inputs, journal: FolderJournal) -
         if not journal.writes:
             return {}
         trained.save(journal.folder)
-        return store_results(journal.folder, trained, parts, {"seconds": time.perf_counter() - started, "notices": notices})
+        results, evidence = assess(trained, parts)
+        return run_folder.save_results(journal.folder, results | {"seconds": time.perf_counter() - started, "notices": notices}, evidence)
 
 
 def predict_file(folder: Path, source: Path, output: Path, options: ReadOptions, speed_m_s: float | None, hop: int) -> tuple[list[str], Prediction]:

@@ -18,7 +18,6 @@ from mwrjax.training import run_folder
 from mwrjax.training.inference import on_local_devices
 from mwrjax.training.journal import Journal
 
-_LEAST_STEPS = 100
 _CLEANING_ARRAYS = ("staleness", "reference", "low", "span")
 
 
@@ -97,12 +96,12 @@ def fit_detector(
     train_share = 1 - data.validation_share - data.calibration_share
     if train_share <= 0 or config.model.name == config.rowwise.name == "none":
         raise UserError("The config leaves nothing to train: check model.name, rowwise.name and the two data shares.")
-    if len(rows.times) < _LEAST_STEPS:
-        raise UserError(f"The training data has {len(rows.times)} rows: give at least {_LEAST_STEPS} healthy ones.")
+    if len(rows.times) < data.least_rows:
+        raise UserError(f"The training data has {len(rows.times)} rows: give at least {data.least_rows} healthy ones.")
     cleaning = fit_cleaning(rows, channels, reference, timed, data.interval_s, data.staleness_s, train_share)
     steps = cleaned(rows, cleaning)
     count = len(steps.age)
-    if np.count_nonzero(steps.age >= 10) < _LEAST_STEPS / 2:
+    if np.count_nonzero(steps.age >= data.least_rows // 10) < data.least_rows / 2:
         raise UserError("Too few rows in a row have a value for every channel: choose channels with --channel, or raise data.staleness_s.")
     train, calibration = slice(round(count * train_share)), slice(round(count * (1 - data.calibration_share)), count)
 

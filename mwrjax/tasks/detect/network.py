@@ -71,7 +71,7 @@ class Rebuilding(Objective):
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
         length = self.settings.run + self.sequence - 1
         frames, complete = (jax.lax.dynamic_slice_in_dim(data[name], example, length) for name in ("frames", "complete"))
-        model = self.model.clone(epoch=1 + step // data["epoch_steps"]) if hasattr(self.model, "epoch") else self.model
+        model = self.model.clone(epoch=1.0 + step // data["epoch_steps"]) if hasattr(self.model, "epoch") else self.model
         weights = complete[self.sequence - 1 :]
         return jnp.sum(apply(model, params, frames, self.precision, keys._asdict()).loss * weights) / weights.sum()
 

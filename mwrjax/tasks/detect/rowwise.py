@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -128,7 +129,7 @@ class Residual:
         spread = np.where(spread > 0, spread, 1)
         z = ((steps.values - mean) / spread).astype(np.float32)
         edges = np.linspace(self.lags, count, _FOLDS + 1).astype(int)
-        folds = [[slice(at, min(at + 16_384, stop)) for at in range(start, stop, 16_384)] for start, stop in zip(edges, edges[1:], strict=False)]
+        folds = [[slice(at, min(at + 16_384, stop)) for at in range(start, stop, 16_384)] for start, stop in itertools.pairwise(edges)]
 
         def inputs(rows: slice) -> np.ndarray:
             return _lagged(z[rows.start - self.lags : rows.stop], self.lags) * (steps.age[rows, None] >= self.lags)

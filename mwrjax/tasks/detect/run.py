@@ -154,6 +154,13 @@ def detect_rows(detector: Detector, feed: Feed, rows: Rows, faults: Sequence[Fau
     return Detection(detector, feed.source, feed.clock, log.events, summary, rows.times, score, faults or ())
 
 
+def score_table(detector: Detector, feed: Feed) -> pa.Table:
+    rows, _ = telemetry.load(feed, detector.cleaning.reference)
+    _require_like_training(rows, feed, detector)
+    parts = scored(detector, feed.clock, iter([rows]), event_log(detector))
+    return pa.concat_tables(pa.table(_score_columns(detector, feed.clock, *part)) for part in parts)
+
+
 def _summary(detector: Detector, log: EventLog) -> dict[str, Any]:
     return {"rows": log.rows, "events": len(log.events), "threshold": detector.threshold, "simulated": detector.simulated}
 
@@ -235,6 +242,14 @@ def training_feed(config: Settings, inputs: Inputs) -> Feed:
     return telemetry.open_feed(inputs.data, options)
 
 
+def assess(detector: Detector, rows: Rows, held_out: Float[np.ndarray, "steps"]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The figures of the calibration, and the evidence that the report draws."""
+    held_out = held_out[~np.isnan(held_out)]
+    results = {"threshold": detector.threshold, "simulated": detector.simulated, "training_rows": len(rows.times)}
+    results["calibration_alarm_rate"] = float(np.mean(held_out > detector.threshold))
+    return results, {"held_out_scores": held_out[:: -(-len(held_out) // 20_000)]}
+
+
 def train_detector(config: Settings, inputs: Inputs, journal: FolderJournal) -> dict[str, Any]:
     started = time.perf_counter()
     with collected_notices() as notices:
@@ -249,11 +264,6 @@ def train_detector(config: Settings, inputs: Inputs, journal: FolderJournal) -> 
         if not journal.writes:
             return {}
         detector.save(journal.folder)
-        (journal.folder / "metrics.jsonl").touch()
-        held_out = held_out[~np.isnan(held_out)]
-        run_folder.save_arrays(journal.folder / "evidence.npz", {"held_out_scores": held_out[:: -(-len(held_out) // 20_000)]})
-        results = {"threshold": detector.threshold, "simulated": detector.simulated, "training_rows": len(rows.times)}
-        results |= {"calibration_alarm_rate": float(np.mean(held_out > detector.threshold))} | _test_figures(detector, inputs)
-        results |= {"seconds": time.perf_counter() - started, "notices": notices}
-        write_json(journal.folder / "results.json", results)
-        return results
+        results, evidence = assess(detector, rows, held_out)
+        results |= _test_figures(detector, inputs) | {"seconds": time.perf_counter() - started, "notices": notices}
+        return run_folder.save_results(journal.folder, results, evidence)

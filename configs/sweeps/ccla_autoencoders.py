@@ -1,0 +1,20 @@
+"""The C-CLA paper's Figure 3: C-CLA against four plainer autoencoders.
+
+    mwrjax sweep --config=ccla_autoencoders:reduced --workdir=runs/ccla_autoencoders
+
+The bare name is the full protocol (for a GPU), `:reduced` fits a CPU, and `:smoke` only checks that it runs.
+"""
+
+from ml_collections import ConfigDict
+
+from mwrjax.config import sizes
+from mwrjax.config.defaults import sweep
+
+VARIANTS = sizes.VARIANTS
+
+
+def get_config(size: str = "") -> ConfigDict:
+    names = {"CNN": "cnn_ae", "LSTM": "lstm_ae", "CNN + LSTM": "cnn_lstm_ae", "ConvLSTM": "conv_lstm_ae"}
+    methods = {"C-CLA": sizes.trial("ccla:paper", size)}
+    methods |= {title: {"frames.window": 200} | sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
+    return sweep("ccla:paper", {"method": methods}, sizes.seeds(size, 2))

@@ -1,0 +1,18 @@
+"""The C-CLA paper's Figure 4: the same model, trained anew on a second mining face.
+
+    mwrjax sweep --config=ccla_second_face:reduced --workdir=runs/ccla_second_face
+
+The bare name is the full protocol (for a GPU), `:reduced` fits a CPU, and `:smoke` only checks that it runs.
+"""
+
+from ml_collections import ConfigDict
+
+from mwrjax.config import sizes
+from mwrjax.config.defaults import sweep
+
+VARIANTS = sizes.VARIANTS
+
+
+def get_config(size: str = "") -> ConfigDict:
+    recipes = {"paper": sizes.trial("ccla:paper", size), "ours": sizes.trial("ccla", size)}
+    return sweep("ccla:paper", {"recipe": recipes, "simulator.face": ("first", "second")}, sizes.seeds(size, 2))

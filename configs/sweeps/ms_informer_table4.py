@@ -1,0 +1,22 @@
+"""The MS-Informer paper's Table 4 and Figures 8 and 9: methods by data set and label ratio.
+
+    mwrjax sweep --config=ms_informer_table4:reduced --workdir=runs/ms_informer_table4
+
+The bare name is the full protocol (for a GPU), `:reduced` fits a CPU, and `:smoke` only checks that it runs.
+"""
+
+from ml_collections import ConfigDict
+
+from mwrjax.config import sizes
+from mwrjax.config.defaults import sweep
+
+VARIANTS = sizes.VARIANTS
+
+
+def get_config(size: str = "") -> ConfigDict:
+    methods = {"MS-Informer": sizes.trial("ms_informer:paper", size)}
+    names = {"CNN": "cnn", "LSTM": "lstm", "HCAE": "hcae", "RelaNet": "relanet", "SimCLR for AFFE": "simclr"}
+    methods |= {title: sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
+    methods["ours"] = sizes.trial("ms_informer", size)
+    axes = {"method": methods, "simulator.set": ("a", "b", "c"), "data.label_ratio": (0.05, 0.15, 0.3)}
+    return sweep("ms_informer:paper", axes, sizes.seeds(size))

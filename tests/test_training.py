@@ -1,0 +1,155 @@
+"""The one loop: devices, members, early stopping and what may not influence the weights."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mwrjax.config.loading import resolved
+from mwrjax.data.datasets import window_source
+from mwrjax.messages import UserError
+from mwrjax.tasks.classify import self_training
+from mwrjax.tasks.classify.fitting import fit_classifier
+from mwrjax.tasks.classify.parts import make_parts
+from mwrjax.training import checkpoints, loop
+from mwrjax.training.journal import FolderJournal, Journal
+from mwrjax.training.step import Objective
+from tests.conftest import ROOT
+
+
+def in_new_process(code, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    result = subprocess.run([sys.executable, "-c", code], env=inherited | environment, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+DEVICES = """
+import jax, numpy as np, mwrjax
+mwrjax.setup(cpu_devices=4)
+from mwrjax import runtime
+from mwrjax.config.loading import resolved
+from mwrjax.models.classifier import build_classifier
+from mwrjax.tasks.classify.fitting import finetune_stages, pretrain_stage
+from mwrjax.training import loop
+from mwrjax.training.batching import AXIS, cumulative, replicated
+
+sgd = {f"{stage}.{key}": value for stage in ("pretrain", "finetune") for key, value in {"optimizer.name": "sgd", "optimizer.rate": 0.1, "batch": 5}.items()}
+config = resolved("ms_informer:smoke", sgd | {"model.halvings": 0, "model.attention": "full"})
+model, rng = build_classifier(config, 2), np.random.default_rng(0)
+data = {"x": rng.normal(size=(20, 64, 1)).astype("float32"), "distribution": cumulative(np.ones(20)), "target": np.eye(2, dtype="float32")[np.arange(20) % 2]}
+params = loop.initial_params(model, (64, 1), [0])
+for stage in (pretrain_stage(config, model, 20), finetune_stages(config, model, 20, 0)[0]):
+    state, moved = jax.device_get(loop.compiled_start(stage.step)(params, loop.member_keys([0], "a"))), []
+    for count, on_cpu in ((1, True), (2, True), (4, False)):
+        runtime.on_cpu = lambda: on_cpu  # the last takes a GPU's path: the whole batch at once
+        mesh = jax.sharding.Mesh(np.array(jax.devices()[:count]), (AXIS,))
+        moved.append(np.asarray(loop.compiled_block(stage.step, 1, mesh)(*replicated((state, data, {}), mesh))[0].trainable.small[0]))
+    pmapped = jax.pmap(stage.step, AXIS, in_axes=(0, None))(jax.tree.map(lambda leaf: np.repeat(leaf, 4, 0), state), data)
+    moved = np.array([*moved, np.asarray(pmapped[0].trainable.small)[3]]) - state.trainable.small
+    print(np.abs(moved - moved[0]).max() / np.abs(moved[0]).max())
+"""
+
+
+def test_a_step_is_the_same_on_1_2_and_4_devices_and_under_pmap():
+    contrastive, supervised = map(float, in_new_process(DEVICES, JAX_PLATFORMS="cpu"))
+    assert contrastive < 1e-3
+    assert supervised < 1e-3
+
+
+FUSION = """
+import jax, numpy as np, mwrjax
+{prepare}
+m, rows = np.arange(9, dtype="float32").reshape(3, 3), np.random.default_rng(0).normal(size=(32769, 3)).astype("float32")
+squares = {jit}(lambda m, rows: jax.vmap(lambda r: ((m @ r) ** 2).sum())(rows))(m, rows)
+print(np.count_nonzero(~np.isclose(squares, ((rows @ m.T) ** 2).sum(1), rtol=1e-3, atol=1e-3)))
+"""
+
+
+def test_the_faulty_cpu_fusion_cannot_reach_a_user():
+    wrong_rows = {
+        name: int(in_new_process(FUSION.format(prepare=prepare, jit=jit), JAX_PLATFORMS="cpu")[0])
+        for name, prepare, jit in (("library", "import mwrjax.runtime", "mwrjax.runtime.jit"), ("own jit", "mwrjax.setup()", "jax.jit"))
+    }
+    assert wrong_rows == {"library": 0, "own jit": 0}
+    plain = [path.name for path in (ROOT / "mwrjax").rglob("*.py") if "jax.jit(" in path.read_text()]
+    assert sorted(plain) == ["inference.py", "runtime.py"]  # the first nests it inside runtime.jit
+
+
+def test_importing_changes_no_jax_setting():
+    code = "import jax, os; before = dict(jax.config.values); import mwrjax.estimators, mwrjax.cli.commands; "
+    assert in_new_process(code + "print(all(jax.config.values[k] == v for k, v in before.items()), 'XLA_FLAGS' in os.environ)") == ["True", "False"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Slope(Objective):
+    """Each step of plain SGD at rate 1 adds 1 to the weight. Past `cliff` the loss is not finite."""
+
+    cliff: float = np.inf
+
+    def draw(self, data, key):
+        return jnp.arange(3)
+
+    def example(self, params, data, example, keys, step):
+        return -params["w"].sum() * jnp.where(step >= self.cliff, jnp.nan, 1)
+
+
+def slope(journal, objective=None, validate=None, **settings):
+    base = {"optimizer.name": "sgd", "optimizer.rate": 1.0, "log_every": 1, "patience": 0}
+    config = resolved("ms_informer:paper", {f"finetune.{key}": value for key, value in (base | settings).items()})
+    stage = loop.make_stage("stage", objective or Slope(), config.finetune, 10, 1, 0)
+    return loop.train(stage, {"w": np.zeros((2, 1), np.float32)}, [0, 1], {}, journal, validate=validate)["w"].ravel().round(3).tolist()
+
+
+def test_early_stopping_keeps_each_members_best_weights():
+    journal = Journal()
+    assert slope(journal, validate=lambda params: np.abs(params["w"].ravel() - [2, 4]), patience=2) == [2, 4]
+    assert journal.records[-1]["step"] == 6
+
+
+def test_a_plateau_lowers_the_rate():
+    seen = []
+    slope(Journal(), validate=lambda params: seen.append(params["w"][0, 0]) or np.ones(2), **{"optimizer.plateau_patience": 4})
+    np.testing.assert_allclose(np.diff(seen), [1] * 4 + [0.8] * 4 + [0.64], rtol=1e-5)
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    with pytest.raises(UserError, match="not finite by step 4"):
+        slope(FolderJournal(tmp_path, checkpoint_seconds=0), Slope(cliff=3))
+    journal = FolderJournal(tmp_path)
+    assert slope(journal) == [10, 10]
+    assert [record["step"] for record in journal.records] == list(range(1, 11))
+    assert checkpoints._steps(tmp_path / "checkpoints/stage") == [3, 10]
+
+
+def fitted(x, x_test, **overrides):
+    config = resolved("cnn1d:smoke", {"data.labels_per_class": 5, "selftrain.rounds": 1, "selftrain.share": 0.5} | overrides)
+    labels = ["a", "b"] * 20
+    trained = fit_classifier(config, make_parts([window_source("x", x, labels)], [window_source("t", x_test, labels)], config), Journal())
+    return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(trained.params)], axis=1)
+
+
+X, OTHER, SCRAMBLED = np.random.default_rng(0).normal(size=(3, 40, 60))
+
+
+def test_test_data_and_units_do_not_change_the_weights():
+    np.testing.assert_array_equal(fitted(X, OTHER), fitted(X, 100 * SCRAMBLED))
+    np.testing.assert_allclose(fitted(1000 * X + 1e7, OTHER), fitted(X, OTHER), atol=2e-3)
+
+
+def test_a_member_is_the_run_of_its_own_seed():
+    together = fitted(X, OTHER, members=2, seed=3)
+    np.testing.assert_allclose(together[1], fitted(X, OTHER, seed=4)[0], atol=2e-3)
+    assert np.abs(together[0] - together[1]).max() > 0.1
+
+
+def test_pseudo_labels_do_not_assume_equal_classes():
+    probabilities = np.r_[np.tile([0.9, 0.1], (90, 1)), np.tile([0.2, 0.8], (10, 1))]
+    targets, weights = self_training.pseudo_labels(probabilities, kept=0.5)
+    assert np.bincount(targets.argmax(1)[weights > 0]).tolist() == [45, 5]
+    assert weights[:90].sum() == pytest.approx(weights[90:].sum())

@@ -92,11 +92,25 @@ def main(_: list[str]) -> None:
             together = not runtime.on_cpu() and "baseline" not in config
             plans = [{"members": _SEEDS.value}] if together else [{"seed": seed} for seed in range(_SEEDS.value)]
             folders = (output / re.sub(r"\W+", "_", f"{recipe} {name} {index}") for index in range(len(plans)))
-            runs = [_results(folder, config, overrides | plan | {"data.labels_per_class": k}, inputs) for folder, plan in zip(folders, plans, strict=True)]
-            row = {"recipe": recipe, "set": name, "accuracy %": mean_and_spread([a for run in runs for a in run.get("member_accuracies", [run["test_accuracy"]])])}
+            runs = [
+                _results(folder, config, overrides | plan | {"data.labels_per_class": k}, inputs)
+                for folder, plan in zip(folders, plans, strict=True)
+            ]
+            row = {
+                "recipe": recipe,
+                "set": name,
+                "accuracy %": mean_and_spread(
+                    [a for run in runs for a in run.get("member_accuracies", [run["test_accuracy"]])]
+                ),
+            }
             if not together:  # these figures would be the ensemble's
-                row["worst class %"] = mean_and_spread([min(each["recall"] for each in run["per_class"].values()) for run in runs])
-                row |= {"calibration error": max(run["calibration_error"] for run in runs), "longest run s": round(max(run["seconds"] for run in runs))}
+                row["worst class %"] = mean_and_spread(
+                    [min(each["recall"] for each in run["per_class"].values()) for run in runs]
+                )
+                row |= {
+                    "calibration error": max(run["calibration_error"] for run in runs),
+                    "longest run s": round(max(run["seconds"] for run in runs)),
+                }
             print(row, flush=True)
             rows.append(row)
     timing.write_results(output, "accuracy", f"Test accuracy, {_SEEDS.value} seeds", rows)

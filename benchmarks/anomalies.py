@@ -54,7 +54,11 @@ def entities(name: str, folder: Path) -> Iterator[Inputs]:
     """The healthy rows, test rows and faults of each machine in a set."""
     data, yardsticks = Path(_DATA.value), Path(_YARDSTICKS.value)
     if name == "shearer":
-        yield Inputs(yardsticks / "shearer_train.csv", yardsticks / "shearer_test.csv", events=yardsticks / "shearer_test_events.csv")
+        yield Inputs(
+            yardsticks / "shearer_train.csv",
+            yardsticks / "shearer_test.csv",
+            events=yardsticks / "shearer_test_events.csv",
+        )
     for path in sorted(data.glob("skab/[ov]*/*.csv")) if name == "SKAB" else ():
         header, *lines = path.read_text().splitlines()
         train_file, test_file = (folder / f"{path.parent.name}_{path.stem}_{part}.csv" for part in ("train", "test"))
@@ -67,7 +71,14 @@ def entities(name: str, folder: Path) -> Iterator[Inputs]:
         for file, part in zip(files, ("train", "test"), strict=False):
             write_csv(file, {f"c{index}": column for index, column in enumerate(stored[part].T)})
         own = events[events.entity == path.stem]
-        write_csv(files[2], {"start_row": own.start_row, "stop_row": own.stop_row, "channels": [re.sub(r"(\d+)", r"c\1", text) for text in own.channels]})
+        write_csv(
+            files[2],
+            {
+                "start_row": own.start_row,
+                "stop_row": own.stop_row,
+                "channels": [re.sub(r"(\d+)", r"c\1", text) for text in own.channels],
+            },
+        )
         yield Inputs(*files[:2], events=files[2])
 
 
@@ -83,7 +94,9 @@ def _figures(scores: list[np.ndarray], alarms: list[np.ndarray], truths: list[np
     }
 
 
-def _method_row(name: str, method: str, machines: list[Inputs], output: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
+def _method_row(
+    name: str, method: str, machines: list[Inputs], output: Path
+) -> tuple[dict[str, Any], list[np.ndarray]]:
     config, overrides = METHODS[method]
     if config == "ccla:paper":
         overrides = {"frames.window": _PAPER_WINDOWS[name], "train.epochs": _PAPER_EPOCHS.value}
@@ -95,15 +108,27 @@ def _method_row(name: str, method: str, machines: list[Inputs], output: Path) ->
         if not (folder / "results.json").exists():
             train(resolved(config, overrides), Inputs(inputs.data), FolderJournal(folder))
         seconds.append(read_json(folder / "results.json")["seconds"])
-        found.append(detect_file(load_detector(folder), inputs.test_data, folder / "detected", inputs.events, inputs.options))
-    truths, alarms = [fault_rows(each.faults, len(each.score)) for each in found], [each.score > each.detector.threshold for each in found]
+        found.append(
+            detect_file(load_detector(folder), inputs.test_data, folder / "detected", inputs.events, inputs.options)
+        )
+    truths, alarms = (
+        [fault_rows(each.faults, len(each.score)) for each in found],
+        [each.score > each.detector.threshold for each in found],
+    )
     faults, first = sum(len(each.faults) for each in found), found[0].summary
-    row = _figures([each.score for each in found], alarms, truths) | {"faults found": f"{sum(each.summary['faults_found'] for each in found)} of {faults}"}
+    row = _figures([each.score for each in found], alarms, truths) | {
+        "faults found": f"{sum(each.summary['faults_found'] for each in found)} of {faults}"
+    }
     if first["top_channel_accuracy"] is not None:
         row["top channel right"] = round(sum(each.summary["top_channel_accuracy"] * len(each.faults) for each in found))
     if name == "shearer":
-        settled = ~fault_rows([fault._replace(stop=fault.stop + _AFTERMATH_ROWS) for fault in found[0].faults], len(truths[0]))
-        row |= {"false events in 8 h": round(8 * first["false_alarms_per_hour"], 2), "settled healthy rows in alarm": f"{alarms[0][settled].mean():.2%}"}
+        settled = ~fault_rows(
+            [fault._replace(stop=fault.stop + _AFTERMATH_ROWS) for fault in found[0].faults], len(truths[0])
+        )
+        row |= {
+            "false events in 8 h": round(8 * first["false_alarms_per_hour"], 2),
+            "settled healthy rows in alarm": f"{alarms[0][settled].mean():.2%}",
+        }
     return row | {"longest training s": round(max(seconds))}, truths
 
 
@@ -118,7 +143,10 @@ def main(_: list[str]) -> None:
             print(rows[-1], flush=True)
         chance = [rng.random(len(truth)) for truth in truths]
         rows.append({"set": name, "method": "random"} | _figures(chance, [score > 0.9 for score in chance], truths))
-        rows.append({"set": name, "method": "always alarm"} | _figures([0 * score for score in chance], [score >= 0 for score in chance], truths))
+        rows.append(
+            {"set": name, "method": "always alarm"}
+            | _figures([0 * score for score in chance], [score >= 0 for score in chance], truths)
+        )
     timing.write_results(output, "anomalies", "Anomaly detection", rows)
 
 

@@ -69,7 +69,9 @@ def _bytes_of(compiled: Any) -> int:
     return jax.local_device_count() * (memory.temp_size_in_bytes + memory.argument_size_in_bytes)
 
 
-def _stepping(stage: loop.Stage, params: Any, data: dict, own_data: dict) -> tuple[Callable[[], object], int, Callable[[], int]]:
+def _stepping(
+    stage: loop.Stage, params: Any, data: dict, own_data: dict
+) -> tuple[Callable[[], object], int, Callable[[], int]]:
     members, mesh = len(jax.tree.leaves(params)[0]), device_mesh()
     length = (2 if stage.step.batching.cpu_chunk == 1 else 10) if runtime.on_cpu() else 50
     state = jax.device_get(loop.compiled_start(stage.step)(params, loop.member_keys(range(members), stage.name)))
@@ -92,7 +94,12 @@ def _first(params: Any) -> Any:
 
 
 def _classifier(case: Case, rng: np.random.Generator) -> Workload:
-    sizes = {"pretrain.batch": case.batch, "finetune.batch": case.batch, "members": case.members, "precision": case.precision}
+    sizes = {
+        "pretrain.batch": case.batch,
+        "finetune.batch": case.batch,
+        "members": case.members,
+        "precision": case.precision,
+    }
     config = resolved(case.config, sizes)
     shape, model = (case.length or config.data.window, case.channels), build_classifier(config, _CLASSES)
     x = rng.normal(size=(_WINDOWS if case.work == "step" else case.batch, *shape)).astype(np.float32)
@@ -107,7 +114,9 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
     if case.work == "inference":
         familiarity = Familiarity(np.zeros((1024, jax.eval_shape(band_levels, x[0]).size), np.float32), np.float32(1))
         signature = Signature(tuple(map(str, range(_CLASSES))), *shape)
-        trained = TrainedClassifier(config, signature, None, params, np.ones(shape[1], np.float32), familiarity, np.zeros(0), True)
+        trained = TrainedClassifier(
+            config, signature, None, params, np.ones(shape[1], np.float32), familiarity, np.zeros(0), True
+        )
         return Workload(lambda: trained.predict(x), 1, _inference_bytes, loss=None, optimizer=None, **shared)
 
     def drawn(windows: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,13 +144,19 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
 def _detector(case: Case, rng: np.random.Generator) -> Workload:
     config = resolved(case.config, {"train.batch": case.batch, "precision": case.precision})
     network, run, before = build_network(config, 0), config.train.run, config.frames.sequence - 1
-    frames = rng.uniform(-1, 1, ((900 if case.work == "step" else case.batch) + before, _SENSORS, _SENSORS, 3)).astype(np.float32)
+    frames = rng.uniform(-1, 1, ((900 if case.work == "step" else case.batch) + before, _SENSORS, _SENSORS, 3)).astype(
+        np.float32
+    )
     params = loop.initial_params(network.model, (before + 1, *frames.shape[1:]), [0])
 
     def twin(algebra: bool) -> nn.Module:
         return ccla.CCLA(_first(params), config, algebra)
 
-    shared = {"twin": twin, "has_algebra": True, "difference": _difference(network.model, _first(params), twin, frames[None, :7], "loss")}
+    shared = {
+        "twin": twin,
+        "has_algebra": True,
+        "difference": _difference(network.model, _first(params), twin, frames[None, :7], "loss"),
+    }
     if case.work == "inference":
         state = on_local_devices({"params": _first(params)})
         ours = lambda: network.over_frames(network.judge, state, frames[before:])  # noqa: E731
@@ -152,7 +167,9 @@ def _detector(case: Case, rng: np.random.Generator) -> Workload:
         return module(held[starts + torch.arange(run + before, device=held.device)]).mean()
 
     stage, data = network.stage(900), network.training_data(frames, np.arange(len(frames)) >= before)
-    return Workload(*_stepping(stage, params, data, {}), inputs=frames, loss=loss, optimizer=stage.step.optimizer, **shared)
+    return Workload(
+        *_stepping(stage, params, data, {}), inputs=frames, loss=loss, optimizer=stage.step.optimizer, **shared
+    )
 
 
 def workload(case: Case) -> Workload:

@@ -19,7 +19,9 @@ torch.backends.cudnn.benchmark = True
 def _optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     if settings.name == "sgd":
         return torch.optim.SGD(module.parameters(), settings.rate, settings.momentum, fused=True)
-    return torch.optim.AdamW(module.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True, capturable=DEVICE == "cuda")
+    return torch.optim.AdamW(
+        module.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True, capturable=DEVICE == "cuda"
+    )
 
 
 def _graphed(call: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -46,7 +48,10 @@ def _unit(case: Case, work: Workload, algebra: bool, compiled: bool) -> tuple[Ca
         module, dtype = module.to(getattr(torch, case.precision)), getattr(torch, case.precision)
         forward = torch.compile(module, dynamic=False) if compiled else module
         return torch.no_grad()(lambda: forward(held.to(dtype)).float()), held
-    loss, optimizer = torch.compile(work.loss, dynamic=False) if compiled else work.loss, _optimizer(module, work.optimizer)
+    loss, optimizer = (
+        torch.compile(work.loss, dynamic=False) if compiled else work.loss,
+        _optimizer(module, work.optimizer),
+    )
 
     def step() -> Tensor:
         optimizer.zero_grad()

@@ -39,8 +39,18 @@ def case_sets(gpu: bool) -> dict[str, list[dict[str, Any]]]:
     def case(config: str, work: str, batch: int, **more: Any) -> dict[str, Any]:
         return {"config": config, "work": work, "batch": batch, "precision": "bfloat16" if gpu else "float32"} | more
 
-    headline = [case(paper, "step", 32), case(paper, "inference", many), case(bare, "step", 64), case(bare, "inference", 4 * many)]
-    headline += [case(ccla, "step", 256), case(ccla, "inference", many), case(cnn, "step", 128), case(cnn, "inference", 2 * many)]
+    headline = [
+        case(paper, "step", 32),
+        case(paper, "inference", many),
+        case(bare, "step", 64),
+        case(bare, "inference", 4 * many),
+    ]
+    headline += [
+        case(ccla, "step", 256),
+        case(ccla, "inference", many),
+        case(cnn, "step", 128),
+        case(cnn, "inference", 2 * many),
+    ]
     headline += [case(bare, "step", 64, members=10)]
     headline += [case(config, "step", batch, precision="float32") for config, batch in ((paper, 32), (bare, 64))] * gpu
     sizes = [case(paper, "step", 20, length=500, channels=3), case(bare, "step", 100, length=3000, channels=3)]
@@ -89,8 +99,13 @@ def _measure(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any
             raise AssertionError(f"the twin computes something else: relative difference {work.difference:.2g}")
         first_seconds = timing.seconds_of(work.ours)
         calls = {"mwrjax": work.ours} | peer.variants(case, work, algebra=False, compiled=False)
-        twin_bytes, operations = torch.cuda.max_memory_allocated() if gpu else 0, peer.operations(case, work) * case.members
-        for compiling, algebra in list(itertools.product((False, True)[: 1 + compiled], (False, True)[: 1 + work.has_algebra]))[1:]:
+        twin_bytes, operations = (
+            torch.cuda.max_memory_allocated() if gpu else 0,
+            peer.operations(case, work) * case.members,
+        )
+        for compiling, algebra in list(
+            itertools.product((False, True)[: 1 + compiled], (False, True)[: 1 + work.has_algebra])
+        )[1:]:
             print(f"{_describe(spec)}: {deadline - time.time():.0f} s left to prepare", file=sys.stderr)
             with contextlib.suppress(_OutOfTime), _until(deadline if compiling else math.inf):
                 calls |= peer.variants(case, work, algebra, compiling)
@@ -99,7 +114,9 @@ def _measure(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any
     with turn:
         seconds = timing.side_by_side(calls, rounds=3 if gpu else 5, burst_seconds=0.02 if gpu else 0.1)
     barrier.wait()
-    ms = {name: 1e3 * value / work.repeats * (1 if name == "mwrjax" else case.members) for name, value in seconds.items()}
+    ms = {
+        name: 1e3 * value / work.repeats * (1 if name == "mwrjax" else case.members) for name, value in seconds.items()
+    }
     ours = ms.pop("mwrjax")
     plain = min((name for name in ms if "algebra" not in name), key=ms.__getitem__)
     return {
@@ -109,11 +126,19 @@ def _measure(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any
         "fastest variant": plain,
         "variants run": len(ms),
         "ratio": round(ms[plain] / ours, 2),
-        "ratio to twin with our algebra": round(min(ms[name] for name in ms if "algebra" in name) / ours, 2) if work.has_algebra else None,
+        "ratio to twin with our algebra": round(min(ms[name] for name in ms if "algebra" in name) / ours, 2)
+        if work.has_algebra
+        else None,
         "compile s": round(first_seconds - seconds["mwrjax"], 1),
         "peak MB": round(work.peak_bytes() / 1e6) or None,
         "PyTorch peak MB": round(twin_bytes / 1e6) or None,
-        "details": {"variants_ms": ms, "difference": work.difference, "operations": operations, "input_bytes": work.inputs.nbytes * (work.loss is None), **spec},
+        "details": {
+            "variants_ms": ms,
+            "difference": work.difference,
+            "operations": operations,
+            "input_bytes": work.inputs.nbytes * (work.loss is None),
+            **spec,
+        },
     }
 
 
@@ -131,7 +156,10 @@ def _worker(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any,
 def _run_group(group: list[tuple[dict[str, Any], bool]]) -> list[dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
     barrier, turn, results = context.Barrier(len(group)), context.Lock(), context.Queue()
-    workers = [context.Process(target=_worker, args=(*job, time.time() + _PREPARE.value, barrier, turn, results)) for job in group]
+    workers = [
+        context.Process(target=_worker, args=(*job, time.time() + _PREPARE.value, barrier, turn, results))
+        for job in group
+    ]
     for worker in workers:
         worker.start()
     rows: dict[str, dict[str, Any]] = {}
@@ -164,7 +192,11 @@ def main(_: list[str]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch and the other cases need the GPU too
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     gpu = bool(shutil.which("nvidia-smi"))
-    named = {_describe(spec): (spec, name in _COMPILE.value) for name in reversed(_SETS.value) for spec in reversed(case_sets(gpu)[name])}
+    named = {
+        _describe(spec): (spec, name in _COMPILE.value)
+        for name in reversed(_SETS.value)
+        for spec in reversed(case_sets(gpu)[name])
+    }
     jobs = [job for name, job in reversed(named.items()) if re.search(_ONLY.value, name)]
     size, rows = max(len(os.sched_getaffinity(0)) - 4, 1) if gpu else 1, []
     for start in range(0, len(jobs), size):

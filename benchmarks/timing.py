@@ -24,7 +24,9 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def side_by_side(calls: Mapping[str, Callable[[], object]], rounds: int = 5, burst_seconds: float = 0.1) -> dict[str, float]:
+def side_by_side(
+    calls: Mapping[str, Callable[[], object]], rounds: int = 5, burst_seconds: float = 0.1
+) -> dict[str, float]:
     """Median seconds of each warmed-up call. The calls take turns, so that a noisy spell hits all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
@@ -49,14 +51,20 @@ def machine_rates(precision: str) -> dict[str, float]:
 
 
 def machine() -> str:
-    device = f"{len(os.sched_getaffinity(0))} CPU cores ({platform.machine()})" if runtime.on_cpu() else jax.devices()[0].device_kind
+    device = (
+        f"{len(os.sched_getaffinity(0))} CPU cores ({platform.machine()})"
+        if runtime.on_cpu()
+        else jax.devices()[0].device_kind
+    )
     return f"{device}, jax {jax.__version__}"
 
 
 def write_results(output: Path, name: str, title: str, rows: Sequence[Mapping[str, Any]], **facts: Any) -> None:
     """Writes NAME.json and NAME.md, and prints the table."""
     header = list(dict.fromkeys(key for row in rows for key, value in row.items() if not isinstance(value, dict)))
-    table = markdown(ResultTable(f"{title} ({machine()})", header, [[cell_text(row.get(key)) for key in header] for row in rows]))
+    table = markdown(
+        ResultTable(f"{title} ({machine()})", header, [[cell_text(row.get(key)) for key in header] for row in rows])
+    )
     write_json(output / f"{name}.json", {"machine": machine(), **facts, "rows": rows})
     write_text(output / f"{name}.md", table)
     print(table)

@@ -15,7 +15,13 @@ VARIANTS = ("paper", "smoke")
 
 def paper() -> ConfigDict:
     config = defaults.classifier(
-        name="cnn1d", input="samples", fold=5, widths=(8, 16, 32, 32), pool="average", readout="flatten", dense=(512, 128)
+        name="cnn1d",
+        input="samples",
+        fold=5,
+        widths=(8, 16, 32, 32),
+        pool="average",
+        readout="flatten",
+        dense=(512, 128),
     )
     config.cpu_predict_chunk = 8
     config.head.hidden = ()

@@ -40,7 +40,9 @@ def paper() -> ConfigDict:
 
 def best() -> ConfigDict:
     config = paper()
-    config.model.update(kernels=(7, 15, 31, 63), separable=0, stride=8, halvings=2, attention="full", pooling="mean_max")
+    config.model.update(
+        kernels=(7, 15, 31, 63), separable=0, stride=8, halvings=2, attention="full", pooling="mean_max"
+    )
     config.data.update(label_ratio=1.0, validation_share=0.0)
     config.signal.background = "auto"
     config.augment.update(scaling=0.02, varying_noise=0.15)

@@ -5,7 +5,15 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_ESTIMATORS = ("MSInformerClassifier", "CNN1DClassifier", "CCLADetector", "WaveletDenoiser", "TenFeatures", "MSCM", "load")
+_ESTIMATORS = (
+    "MSInformerClassifier",
+    "CNN1DClassifier",
+    "CCLADetector",
+    "WaveletDenoiser",
+    "TenFeatures",
+    "MSCM",
+    "load",
+)
 _HOMES = dict.fromkeys(_ESTIMATORS, "estimators") | {
     "setup": "runtime",
     "UserError": "messages",

@@ -47,7 +47,9 @@ class _Run(BaseEstimator):
         given = {key: value for key, value in (named | {"seed": self.random_state}).items() if value is not None}
         return resolved(self.config, given | (self.overrides or {}))
 
-    def _keep(self, model: Any, assessed: tuple[dict, dict], history: list[dict], fingerprint: str, notices: list[str]) -> Self:
+    def _keep(
+        self, model: Any, assessed: tuple[dict, dict], history: list[dict], fingerprint: str, notices: list[str]
+    ) -> Self:
         self.model_, self.history_, self._fingerprint = model, history, fingerprint
         self._results, self._evidence = assessed[0] | {"notices": notices}, assessed[1]
         return self
@@ -69,23 +71,35 @@ class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
     pretrained: str | None
 
     def _source(self, X: np.ndarray, labels: list[str] | None = None, **facts: Any) -> Source:
-        short = max(limits.SHORTEST_WINDOW - X.shape[1], 0) if X.ndim == 2 else 0  # scikit-learn's tables can be this narrow
+        short = (
+            max(limits.SHORTEST_WINDOW - X.shape[1], 0) if X.ndim == 2 else 0
+        )  # scikit-learn's tables can be this narrow
         return window_source("X", np.pad(X, ((0, 0), (0, short))) if short else X, labels, **facts)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        X, y = validate_data(self, X, y, validate_separately=({"allow_nd": True, "dtype": _FLOATS}, {"ensure_2d": False, "dtype": None}))
+        X, y = validate_data(
+            self, X, y, validate_separately=({"allow_nd": True, "dtype": _FLOATS}, {"ensure_2d": False, "dtype": None})
+        )
         y = column_or_1d(y, warn=True)
         unlabelled = np.isin(y.astype(str), ["-1", "-1.0"])
         check_classification_targets(y[~unlabelled])
         self.classes_ = np.unique(y[~unlabelled])
         if len(self.classes_) == 1:
             raise UserError("y has only one class: label at least two.")
-        config = self._settings({"finetune.steps": self.steps, "finetune.optimizer.rate": self.learning_rate, "data.test_share": 0.0})
-        source = self._source(X, np.where(unlabelled, "", y.astype(str)).tolist(), class_order=tuple(self.classes_.astype(str).tolist()))
+        config = self._settings(
+            {"finetune.steps": self.steps, "finetune.optimizer.rate": self.learning_rate, "data.test_share": 0.0}
+        )
+        source = self._source(
+            X, np.where(unlabelled, "", y.astype(str)).tolist(), class_order=tuple(self.classes_.astype(str).tolist())
+        )
         with collected_notices() as notices:
             parts, journal = make_parts([source], [], config), Journal()
-        trained = fit_classifier(config, parts, journal, load_classifier(Path(self.pretrained)).params if self.pretrained else None)
-        self._columns = [find_name(name, parts.signature.classes, "y has no class") for name in self.classes_.astype(str)]
+        trained = fit_classifier(
+            config, parts, journal, load_classifier(Path(self.pretrained)).params if self.pretrained else None
+        )
+        self._columns = [
+            find_name(name, parts.signature.classes, "y has no class") for name in self.classes_.astype(str)
+        ]
         return self._keep(trained, classify.assess(trained, parts), journal.records, parts.fingerprint(), notices)
 
     def _prediction(self, X: ArrayLike) -> Prediction:
@@ -158,7 +172,12 @@ class CCLADetector(OutlierMixin, _Run):
     """`X` is rows x channels in time order. A DataFrame's channels are matched by name, and its times are used."""
 
     def __init__(
-        self, config: str = "ccla", *, false_rate: float | None = None, overrides: dict[str, Any] | None = None, random_state: int | None = 0
+        self,
+        config: str = "ccla",
+        *,
+        false_rate: float | None = None,
+        overrides: dict[str, Any] | None = None,
+        random_state: int | None = 0,
     ) -> None:
         self.config, self.false_rate, self.overrides, self.random_state = config, false_rate, overrides, random_state
 
@@ -171,7 +190,14 @@ class CCLADetector(OutlierMixin, _Run):
             return telemetry.feed_of("X", lambda: iter([table]), ReadOptions(), trained)
         if trained and not trained[0].isdecimal():
             raise UserError("The detector matches channels by name: pass a DataFrame.")
-        values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", ensure_min_features=1 if trained else 2, reset=not trained)
+        values = validate_data(
+            self,
+            X,
+            dtype=float,
+            ensure_all_finite="allow-nan",
+            ensure_min_features=1 if trained else 2,
+            reset=not trained,
+        )
         return detect.array_feed("X", [str(index) for index in range(values.shape[1])], values, "none")
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -181,7 +207,13 @@ class CCLADetector(OutlierMixin, _Run):
             rows, reference = telemetry.load(feed := self._feed(X))
         detector, held_out = fit_detector(config, rows, feed.channels, reference, feed.clock != "none", journal)
         self.offset_ = -detector.threshold
-        return self._keep(detector, detect.assess(detector, rows, held_out), journal.records, run_folder.fingerprint([reference, rows.values]), notices)
+        return self._keep(
+            detector,
+            detect.assess(detector, rows, held_out),
+            journal.records,
+            run_folder.fingerprint([reference, rows.values]),
+            notices,
+        )
 
     def detect(self, X: ArrayLike) -> pd.DataFrame:
         """The table that `mwrjax detect` writes as scores.csv."""
@@ -217,12 +249,16 @@ def load(folder: str | os.PathLike[str]) -> _Run:
         estimator.offset_, estimator.n_features_in_ = -model.threshold, len(model.cleaning.channels)
     else:
         model = load_classifier(path)
-        estimator = (CNN1DClassifier if config.model.name == "cnn1d" else MSInformerClassifier)(random_state=config.seed)
+        estimator = (CNN1DClassifier if config.model.name == "cnn1d" else MSInformerClassifier)(
+            random_state=config.seed
+        )
         names = np.array(model.signature.classes)
         labels = names.astype(int) if all(name.isdecimal() and name == str(int(name)) for name in names) else names
         estimator.classes_, estimator._columns = np.sort(labels), np.argsort(labels)
     results, evidence = run_folder.load_results(path)
-    return estimator._keep(model, (results, evidence), read_metrics(path), run_folder.fingerprint([str(results)]), results["notices"])
+    return estimator._keep(
+        model, (results, evidence), read_metrics(path), run_folder.fingerprint([str(results)]), results["notices"]
+    )
 
 
 class _Stateless(TransformerMixin, BaseEstimator):
@@ -268,7 +304,9 @@ class MSCM(_Stateless):
     They are computed at every `hop`-th row and held in between. The first row stands in for those before it.
     """
 
-    def __init__(self, window: int = 200, hop: int = 1, matrices: tuple[str, ...] = ("pearson", "spearman", "inner")) -> None:
+    def __init__(
+        self, window: int = 200, hop: int = 1, matrices: tuple[str, ...] = ("pearson", "spearman", "inner")
+    ) -> None:
         self.window, self.hop, self.matrices = window, hop, matrices
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows cells"]:

@@ -27,7 +27,9 @@ def random_params(module, x):
 @pytest.mark.parametrize("mode", ["shared", "per_query"])
 def test_layer_equals_the_official_informer(shared, mode):
     ref = dict(np.load(shared / "reference/informer_layer.npz"))
-    params = {"attention": {f"{a}_{b}": ref[f"{a}_{b}"] for a in ("query", "key", "value", "out") for b in ("kernel", "bias")}}
+    params = {
+        "attention": {f"{a}_{b}": ref[f"{a}_{b}"] for a in ("query", "key", "value", "out") for b in ("kernel", "bias")}
+    }
     params |= {name: {"kernel": ref[f"{name}_kernel"], "bias": ref[f"{name}_bias"]} for name in ("ffn1", "ffn2")}
     params |= {name: {"scale": ref[f"{name}_scale"], "bias": ref[f"{name}_bias"]} for name in ("norm1", "norm2")}
     sample = jnp.asarray(ref[f"{mode}_sample"])
@@ -51,7 +53,10 @@ def test_with_every_query_active_it_is_full_attention(key_sample):
     x, sparse = normal(40, 16), SelfAttention(key_sample=key_sample, factor=100)
     params = random_params(sparse, x)
     weights = jax.tree.map(np.asarray, params["params"])
-    q, k, v = ((x @ weights[f"{n}_kernel"] + weights[f"{n}_bias"][None]).reshape(1, 40, 4, 4) for n in ("query", "key", "value"))
+    q, k, v = (
+        (x @ weights[f"{n}_kernel"] + weights[f"{n}_bias"][None]).reshape(1, 40, 4, 4)
+        for n in ("query", "key", "value")
+    )
     scores = np.exp(np.einsum("bqhd,bkhd->hqk", q, k) / 2)
     context = np.einsum("hqk,bkhd->qhd", scores / scores.sum(2, keepdims=True), v).reshape(40, 16)
     expected = np.asarray(x) + context @ weights["out_kernel"] + weights["out_bias"]
@@ -68,11 +73,12 @@ def test_the_key_sample_is_fixed_in_evaluation_and_fresh_in_training():
     assert sparse_count(1024, 5) == 35
 
 
+@pytest.mark.skipif(not runtime.on_cpu(), reason="the counts are the CPU compiler's")
 def test_attention_cost_grows_no_faster_than_l_log_l():
     def cost(length):
         x, module = jax.ShapeDtypeStruct((length, 64), "float32"), SelfAttention()
-        compiled = runtime.jit(module.apply).lower(jax.eval_shape(module.init, jax.random.key(0), x), x)
-        return np.array([compiled.cost_analysis()["flops"], compiled.compile().memory_analysis().temp_size_in_bytes])
+        compiled = runtime.jit(module.apply).lower(jax.eval_shape(module.init, jax.random.key(0), x), x).compile()
+        return np.array([compiled.cost_analysis()["flops"], compiled.memory_analysis().temp_size_in_bytes])
 
     assert (cost(16_384) / cost(1024) <= 1.05 * 16 * 50 / 35).all()
 
@@ -93,5 +99,10 @@ def test_the_stem_equals_four_separate_convolutions():
 
 @pytest.mark.parametrize("length", [9, 64])
 def test_distilling_halves_the_tokens(length):
-    assert jax.eval_shape(Distil().init_with_output, jax.random.key(0), normal(length, 8))[0].shape == (-(-length // 2), 8)
-    assert jax.eval_shape(MSInformer(distil=True).init_with_output, jax.random.key(0), normal(length, 3))[0].shape == (64,)
+    assert jax.eval_shape(Distil().init_with_output, jax.random.key(0), normal(length, 8))[0].shape == (
+        -(-length // 2),
+        8,
+    )
+    assert jax.eval_shape(MSInformer(distil=True).init_with_output, jax.random.key(0), normal(length, 3))[0].shape == (
+        64,
+    )

@@ -26,7 +26,9 @@ def folder(tmp_path_factory):
         stored = dict(np.load(folder / name))
         np.savez(folder / name, **stored | {"classes": [*NAMES, *stored["classes"][4:]]})
     given = {"data": folder / "train.npz", "test_data": folder / "test.npz", "config__data__labels_per_class": 8}
-    command("train", config="ms_informer:smoke", workdir=folder / "run", profile=folder / "trace", tensorboard=True, **given)
+    command(
+        "train", config="ms_informer:smoke", workdir=folder / "run", profile=folder / "trace", tensorboard=True, **given
+    )
     return folder
 
 
@@ -39,7 +41,11 @@ def test_train_writes_a_whole_run_whose_figures_equal_scikit_learns(folder, tmp_
     macro = metrics.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)[:3]
     assert [results[f"macro_{name}"] for name in ("precision", "recall", "f1")] == pytest.approx(macro)
     assert results["confusion_matrix"] == metrics.confusion_matrix(truth, predicted).tolist()
-    assert {json.loads(line)["stage"] for line in (folder / "run/metrics.jsonl").open()} == {"pretrain", "finetune", "selftrain_1"}
+    assert {json.loads(line)["stage"] for line in (folder / "run/metrics.jsonl").open()} == {
+        "pretrain",
+        "finetune",
+        "selftrain_1",
+    }
     assert list(folder.glob("trace/**/*.xplane.pb"))
     assert list(folder.glob("run/tensorboard/*"))
 
@@ -58,15 +64,30 @@ def test_names_stay_text_in_the_report(folder):
 def test_a_moved_run_predicts_the_same_in_a_new_process_on_one_device(folder, tmp_path):
     moved = shutil.copytree(folder / "run", tmp_path / "moved")
     command("predict", workdir=folder / "run", input=folder / "pass.csv", output=tmp_path / "here.csv")
-    arguments = [sys.executable, "-m", "mwrjax", "predict", *flags(workdir=moved, input=folder / "pass.csv", output=tmp_path / "there.csv")]
+    arguments = [
+        sys.executable,
+        "-m",
+        "mwrjax",
+        "predict",
+        *flags(workdir=moved, input=folder / "pass.csv", output=tmp_path / "there.csv"),
+    ]
     subprocess.run(arguments, check=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"})
     assert (tmp_path / "here.csv").read_text() == (tmp_path / "there.csv").read_text()
     assert pd.read_csv(tmp_path / "here.csv").start.tolist() == list(range(0, 8000 - 255, 256))
 
 
 def test_an_encoder_is_pretrained_once_and_reused_with_other_classes(folder, tmp_path, refusal):
-    command("train", config="ms_informer:smoke", data=folder / "pass.csv", workdir=tmp_path / "a", config__finetune__steps=0, config__data__window=256)
-    assert "only pre-trained" in refusal("predict", workdir=tmp_path / "a", input=folder / "pass.csv", output=tmp_path / "a.csv")
+    command(
+        "train",
+        config="ms_informer:smoke",
+        data=folder / "pass.csv",
+        workdir=tmp_path / "a",
+        config__finetune__steps=0,
+        config__data__window=256,
+    )
+    assert "only pre-trained" in refusal(
+        "predict", workdir=tmp_path / "a", input=folder / "pass.csv", output=tmp_path / "a.csv"
+    )
     frozen = {"config__finetune__freeze_encoder": True, "pretrained": tmp_path / "a"}
     command("train", config="ms_informer:smoke", data=folder / "train.npz", workdir=tmp_path / "b", **frozen)
     before, after = (np.load(tmp_path / name / "model.npz") for name in "ab")
@@ -76,7 +97,10 @@ def test_an_encoder_is_pretrained_once_and_reused_with_other_classes(folder, tmp
 
 
 def test_mistakes_get_one_line_and_status_2(folder, tmp_path, refusal):
-    train, predict = {"config": "ms_informer:smoke", "workdir": tmp_path / "run"}, {"workdir": folder / "run", "output": tmp_path / "a.csv"}
+    train, predict = (
+        {"config": "ms_informer:smoke", "workdir": tmp_path / "run"},
+        {"workdir": folder / "run", "output": tmp_path / "a.csv"},
+    )
     np.save(tmp_path / "short.npy", np.arange(50.0))
     np.save(tmp_path / "two.npy", np.random.default_rng(0).normal(size=(2000, 2)))
     np.savez(tmp_path / "one.npz", x=np.random.default_rng(0).normal(size=(20, 64)), y=np.zeros(20))
@@ -90,13 +114,20 @@ def test_mistakes_get_one_line_and_status_2(folder, tmp_path, refusal):
     assert "did you mean --input?" in refusal("predict", inptu="a", **predict)
     assert "fewer than one window" in refusal("predict", input=tmp_path / "short.npy", **predict)
     assert "2 channel(s)" in refusal("predict", input=tmp_path / "two.npy", **predict)
-    assert "would be replaced" in refusal("predict", workdir=folder / "run", input=folder / "pass.csv", output=folder / "pass.csv")
+    assert "would be replaced" in refusal(
+        "predict", workdir=folder / "run", input=folder / "pass.csv", output=folder / "pass.csv"
+    )
     assert "already holds" in refusal("simulate rope", output=folder)
     assert not (tmp_path / "run").exists()
 
 
 def test_a_misspelled_choice_does_not_spoil_the_run_folder(folder, tmp_path, refusal):
-    train = {"config": "ms_informer:smoke", "workdir": tmp_path, "data": folder / "train.npz", "config__pretrain__steps": 0}
+    train = {
+        "config": "ms_informer:smoke",
+        "workdir": tmp_path,
+        "data": folder / "train.npz",
+        "config__pretrain__steps": 0,
+    }
     assert "did you mean probsparse?" in refusal("train", config__model__attention="probspars", **train)
     assert not (tmp_path / "config.json").exists()
 
@@ -134,7 +165,9 @@ def test_analyze_points_out_hum_the_strand_wave_clipping_and_dropouts(tmp_path):
 
 def test_a_measured_mat_file_is_labelled_from_its_drive_end_channel(shared, tmp_path, refusal):
     given = {"config__pretrain__steps": 0, "config__selftrain__rounds": 0, "config__finetune__steps": 500}
-    command("train", config="ms_informer:smoke", data=shared / "data/cwru/manifest.csv", workdir=tmp_path / "run", **given)
+    command(
+        "train", config="ms_informer:smoke", data=shared / "data/cwru/manifest.csv", workdir=tmp_path / "run", **given
+    )
     predict = {"workdir": tmp_path / "run", "input": shared / "data/formats/IR007_3.mat", "output": tmp_path / "a.csv"}
     assert "--channel" in refusal("predict", **predict)
     command("predict", channel="DE", **predict)
@@ -155,5 +188,7 @@ def test_a_stored_run_opens_whole_and_gives_the_same_results(stored, tmp_path, m
 
 def test_a_newer_format_is_refused(stored, tmp_path, refusal):
     workdir = shutil.copytree(stored / "cnn1d", tmp_path / "run")
-    (workdir / "config.json").write_text((workdir / "config.json").read_text().replace('"format_version": 1', '"format_version": 2'))
+    (workdir / "config.json").write_text(
+        (workdir / "config.json").read_text().replace('"format_version": 1', '"format_version": 2')
+    )
     assert "upgrade" in refusal("report", workdir=workdir)

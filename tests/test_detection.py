@@ -54,8 +54,14 @@ def test_one_injected_event_alarms_in_time_and_names_its_channel(detect, rows, t
     assert 700 <= event.start_row < 715
     assert event.channels.split(";")[0] == FAULT
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert (summary["faults_found"], summary["false_events"], summary["median_delay_s"]) == (1, 0, event.start_row - 700)
-    assert summary["average_precision"] == pytest.approx(average_precision_score(rows.index.isin(range(700, 900)), scores.score.fillna(0)))
+    assert (summary["faults_found"], summary["false_events"], summary["median_delay_s"]) == (
+        1,
+        0,
+        event.start_row - 700,
+    )
+    assert summary["average_precision"] == pytest.approx(
+        average_precision_score(rows.index.isin(range(700, 900)), scores.score.fillna(0))
+    )
     assert FAULT in (tmp_path / "report.html").read_text()
 
 
@@ -97,20 +103,35 @@ def test_mistakes_are_refused_by_name(folder, rows, tmp_path, refusal):
     rows.drop(columns="pump_pressure").to_csv(tmp_path / "in.csv", index=False)
     assert "pump_pressure" in refusal("detect", workdir=folder / "run", input=tmp_path / "in.csv", output=tmp_path)
     rows[::10].to_csv(tmp_path / "scores.csv", index=False)
-    assert "would be replaced" in refusal("detect", workdir=folder / "run", input=tmp_path / "scores.csv", output=tmp_path)
-    assert "interval_s=10" in refusal("detect", workdir=folder / "run", input=tmp_path / "scores.csv", output=tmp_path / "out")
+    assert "would be replaced" in refusal(
+        "detect", workdir=folder / "run", input=tmp_path / "scores.csv", output=tmp_path
+    )
+    assert "interval_s=10" in refusal(
+        "detect", workdir=folder / "run", input=tmp_path / "scores.csv", output=tmp_path / "out"
+    )
     assert "frames.window" in refusal("train", config="ccla:paper", data=tmp_path / "in.csv", workdir=tmp_path / "run")
-    assert "use it with mwrjax detect" in refusal("predict", workdir=folder / "run", input=tmp_path / "in.csv", output=tmp_path / "a.csv")
+    assert "use it with mwrjax detect" in refusal(
+        "predict", workdir=folder / "run", input=tmp_path / "in.csv", output=tmp_path / "a.csv"
+    )
 
 
 def test_a_live_stream_alarms_at_once_with_the_files_scores(folder, detect, rows, tmp_path):
     expected, lines = detect(rows), rows.to_csv(index=False).splitlines(keepends=True)
-    arguments = [sys.executable, "-m", "mwrjax", "detect", *flags(workdir=folder / "run", input="-", output=tmp_path / "live")]
+    assert expected.alarm[:750].any()  # else the stream would wait for ever
+    arguments = [
+        sys.executable,
+        "-m",
+        "mwrjax",
+        "detect",
+        *flags(workdir=folder / "run", input="-", output=tmp_path / "live"),
+    ]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(arguments, text=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, **pipes) as process:
         process.stdin.writelines(lines[:751])
         process.stdin.flush()
-        first = pd.read_csv(io.StringIO(process.stdout.readline() + process.stdout.readline()))  # while the stream is open
+        first = pd.read_csv(
+            io.StringIO(process.stdout.readline() + process.stdout.readline())
+        )  # while the stream is open
         _, notes = process.communicate("".join([*lines[751:900], lines[20], *lines[900:]]))
     assert first.row[0] == expected.row[expected.alarm == 1].iloc[0]
     assert "1 late row" in notes
@@ -119,14 +140,25 @@ def test_a_live_stream_alarms_at_once_with_the_files_scores(folder, detect, rows
 
 def test_units_flat_channels_and_test_data_change_nothing(folder, detect, rows, tmp_path):
     def scores(name, change, flat=0.0, **more):
-        change(pd.read_csv(folder / "train.csv")[:400]).assign(flat=0.0, anomaly=0).to_csv(tmp_path / "train.csv", index=False)
-        command("train", config="ccla", config__model__name="none", data=tmp_path / "train.csv", workdir=tmp_path / name, **more)
+        change(pd.read_csv(folder / "train.csv")[:400]).assign(flat=0.0, anomaly=0).to_csv(
+            tmp_path / "train.csv", index=False
+        )
+        command(
+            "train",
+            config="ccla",
+            config__model__name="none",
+            data=tmp_path / "train.csv",
+            workdir=tmp_path / name,
+            **more,
+        )
         return detect(change(rows).assign(flat=flat), tmp_path / name).score[20:]
 
     volts = scores("volts", lambda table: table)
     assert np.isfinite(volts).all()
     assert "anomaly" not in json.loads((tmp_path / "volts/model.json").read_text())["cleaning"]["channels"]
-    np.testing.assert_allclose(scores("offset", lambda table: table.assign(pump_pressure=table.pump_pressure * 1000 + 1e9)), volts, rtol=1e-2)
+    np.testing.assert_allclose(
+        scores("offset", lambda table: table.assign(pump_pressure=table.pump_pressure * 1000 + 1e9)), volts, rtol=1e-2
+    )
     np.testing.assert_array_equal(scores("tested", lambda table: table, test_data=tmp_path / "in.csv"), volts)
     assert np.isfinite(scores("volts", lambda table: table, flat=np.arange(len(rows)))).all()
 
@@ -139,15 +171,24 @@ def test_calibrating_on_constant_rows_ends_without_alarms(detect, tmp_path):
 
 
 def cleaned_in_parts(seconds, values, cuts):
-    fitted = Cleaning(("a", "b"), True, SECOND, 5 * SECOND, np.array([5, 8]) * SECOND, np.zeros(2), np.zeros(2), np.ones(2))
-    rows = Rows(np.round(np.array(seconds) * SECOND).astype(np.int64), np.array(values, np.float32), np.arange(len(seconds)), np.zeros(len(seconds), bool))
+    fitted = Cleaning(
+        ("a", "b"), True, SECOND, 5 * SECOND, np.array([5, 8]) * SECOND, np.zeros(2), np.zeros(2), np.ones(2)
+    )
+    rows = Rows(
+        np.round(np.array(seconds) * SECOND).astype(np.int64),
+        np.array(values, np.float32),
+        np.arange(len(seconds)),
+        np.zeros(len(seconds), bool),
+    )
     cleaner = Cleaner(fitted)
     parts = [cleaner(rows.take(part))[0] for part in np.split(rows.numbers, cuts) if len(part)]
     return np.concatenate([part.values for part in parts]), np.concatenate([part.age for part in parts])
 
 
 def test_values_are_held_forwards_only_and_not_for_ever():
-    values, age = cleaned_in_parts([0, 1, 2.1, 5, 10, 11, 30], [[1, np.nan], [2, 7], [3, np.nan], [4, np.nan], [5, np.nan], [6, 8], [9, 9]], [])
+    values, age = cleaned_in_parts(
+        [0, 1, 2.1, 5, 10, 11, 30], [[1, np.nan], [2, 7], [3, np.nan], [4, np.nan], [5, np.nan], [6, 8], [9, 9]], []
+    )
     assert values.tolist() == [[2, 7], [3, 7], [3, 7], [3, 7], [4, 7], [6, 8], [9, 9]]
     assert age.tolist() == [0, 1, 2, 3, 4, 0, 0]
 
@@ -155,9 +196,14 @@ def test_values_are_held_forwards_only_and_not_for_ever():
 @given(seed=st.integers(0, 2**31), cuts=st.lists(st.integers(0, 60), max_size=12).map(sorted))
 def test_cleaning_does_not_depend_on_how_rows_arrive(seed, cuts):
     rng = np.random.default_rng(seed)
-    seconds, values = np.cumsum(rng.choice([0.2, 1, 1.1, 3, 9], 60, p=[0.2, 0.4, 0.2, 0.15, 0.05])), rng.normal(size=(60, 2))
+    seconds, values = (
+        np.cumsum(rng.choice([0.2, 1, 1.1, 3, 9], 60, p=[0.2, 0.4, 0.2, 0.15, 0.05])),
+        rng.normal(size=(60, 2)),
+    )
     values[rng.random((60, 2)) < 0.4] = np.nan
-    for whole, parted in zip(cleaned_in_parts(seconds, values, []), cleaned_in_parts(seconds, values, cuts), strict=True):
+    for whole, parted in zip(
+        cleaned_in_parts(seconds, values, []), cleaned_in_parts(seconds, values, cuts), strict=True
+    ):
         np.testing.assert_array_equal(whole, parted)
 
 

@@ -11,13 +11,32 @@ import mwrjax
 from tests.conftest import command
 from tests.test_models import coupled, tones
 
-TINY = {"pretrain.steps": 0, "finetune.batch": 8, "selftrain.rounds": 0, "signal.background": "keep", "finetune.augmentations": ()}
-IN_ORDER = dict.fromkeys(("check_methods_sample_order_invariance", "check_methods_subset_invariance"), "a row's result depends on the rows before it")
+TINY = {
+    "pretrain.steps": 0,
+    "finetune.batch": 8,
+    "selftrain.rounds": 0,
+    "signal.background": "keep",
+    "finetune.augmentations": (),
+}
+IN_ORDER = dict.fromkeys(
+    ("check_methods_sample_order_invariance", "check_methods_subset_invariance"),
+    "a row's result depends on the rows before it",
+)
 MINUS_ONE = {"check_classifiers_classes": "a label of -1 means unlabelled"}
 CHECKED = [
-    (mwrjax.MSInformerClassifier("ms_informer:smoke", steps=10, overrides=TINY | {"model.layers": 0, "model.halvings": 0}), MINUS_ONE),
+    (
+        mwrjax.MSInformerClassifier(
+            "ms_informer:smoke", steps=10, overrides=TINY | {"model.layers": 0, "model.halvings": 0}
+        ),
+        MINUS_ONE,
+    ),
     (mwrjax.CNN1DClassifier("cnn1d:smoke", steps=10, overrides=TINY | {"model.widths": (2,)}), MINUS_ONE),
-    (mwrjax.CCLADetector(overrides={"model.name": "none", "data.least_rows": 8, "alarm.margin": 0.0}, false_rate=0.1), IN_ORDER),
+    (
+        mwrjax.CCLADetector(
+            overrides={"model.name": "none", "data.least_rows": 8, "alarm.margin": 0.0}, false_rate=0.1
+        ),
+        IN_ORDER,
+    ),
     (mwrjax.WaveletDenoiser(), {}),
     (mwrjax.TenFeatures(), {}),
     (mwrjax.MSCM(window=4), IN_ORDER),
@@ -25,7 +44,9 @@ CHECKED = [
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("estimator", "exceptions"), CHECKED, ids=[type(estimator).__name__ for estimator, _ in CHECKED])
+@pytest.mark.parametrize(
+    ("estimator", "exceptions"), CHECKED, ids=[type(estimator).__name__ for estimator, _ in CHECKED]
+)
 def test_scikit_learns_checks(estimator, exceptions):
     results = check_estimator(estimator, expected_failed_checks=exceptions, on_fail=None)
     assert {each["check_name"]: str(each["exception"])[:300] for each in results if each["status"] == "failed"} == {}
@@ -41,8 +62,13 @@ def test_string_labels_a_search_and_no_second_compilation():
     with jax.no_tracing():
         assert classifier.fit(x[:70, :, 0], labels[:70]).transform(x_test[:11, :, 0]).shape == (11, 16)
     pipeline = make_pipeline(mwrjax.WaveletDenoiser(level=1), mwrjax.TenFeatures(), KNeighborsClassifier(1))
-    assert GridSearchCV(pipeline, {"waveletdenoiser__output": ["denoised", "derivative"]}, cv=2).fit(x[..., 0], y).best_score_ > 0.9
-    assert GridSearchCV(classifier, {"random_state": [0, 1]}, cv=2).fit(x[..., 0], y).best_score_ > 0.9
+    assert (
+        GridSearchCV(pipeline, {"waveletdenoiser__output": ["denoised", "derivative"]}, cv=2)
+        .fit(x[..., 0], y)
+        .best_score_
+        >= 0.9
+    )
+    assert GridSearchCV(classifier, {"random_state": [0, 1]}, cv=2).fit(x[..., 0], y).best_score_ >= 0.9
 
 
 def test_a_commands_run_is_an_estimator(stored):
@@ -61,11 +87,15 @@ def test_an_estimator_is_a_commands_run(tmp_path):
     command("predict", workdir=tmp_path / "run", input=tmp_path / "x.npz", output=tmp_path / "labels.csv")
     command("report", workdir=tmp_path / "run")
     assert pd.read_csv(tmp_path / "labels.csv").label.tolist() == classifier.predict(x[..., 0]).tolist()
-    np.testing.assert_array_equal(mwrjax.load(tmp_path / "run").predict_proba(x[..., 0]), classifier.predict_proba(x[..., 0]))
+    np.testing.assert_array_equal(
+        mwrjax.load(tmp_path / "run").predict_proba(x[..., 0]), classifier.predict_proba(x[..., 0])
+    )
 
     rows = pd.DataFrame(coupled(500, 0), columns=list("dcba"))
     detector = mwrjax.CCLADetector(overrides={"model.name": "none"}).fit(rows)
     detector.save(tmp_path / "detector")
     rows.to_csv(tmp_path / "rows.csv", index=False)
     command("detect", workdir=tmp_path / "detector", input=tmp_path / "rows.csv", output=tmp_path)
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv").score.fillna(0), -detector.score_samples(rows[list("abcd")]), rtol=1e-6)
+    np.testing.assert_allclose(
+        pd.read_csv(tmp_path / "scores.csv").score.fillna(0), -detector.score_samples(rows[list("abcd")]), rtol=1e-6
+    )

@@ -19,7 +19,12 @@ from mwrjax.training import run_folder
 from mwrjax.training.journal import read_metrics
 from tests.conftest import command, flags
 
-RUN = {"config": "cnn1d:smoke", "config__finetune__steps": 120, "config__finetune__log_every": 2, "config__data__window": 100}
+RUN = {
+    "config": "cnn1d:smoke",
+    "config__finetune__steps": 120,
+    "config__finetune__log_every": 2,
+    "config__data__window": 100,
+}
 RUN |= {"config__data__labels_per_class": 5, "config__selftrain__rounds": 1, "config__selftrain__share": 0.5}
 ENVIRONMENT = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
 
@@ -61,7 +66,9 @@ def test_twenty_kills_end_like_the_unbroken_run(unbroken, tmp_path, monkeypatch)
     command("train", workdir=tmp_path, **RUN)
     assert during_a_save
     assert_same_weights(tmp_path, unbroken)
-    assert [(r["stage"], r["step"], r["loss"]) for r in read_metrics(tmp_path)] == [(r["stage"], r["step"], r["loss"]) for r in read_metrics(unbroken)]
+    assert [(r["stage"], r["step"], r["loss"]) for r in read_metrics(tmp_path)] == [
+        (r["stage"], r["step"], r["loss"]) for r in read_metrics(unbroken)
+    ]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -80,7 +87,10 @@ def test_an_interrupt_ends_in_one_line(unbroken, tmp_path, stop):
 
 def test_a_damaged_checkpoint_is_reported_and_passed_over(unbroken, tmp_path, capsys):
     shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
-    largest = max((path for path in tmp_path.glob("checkpoints/selftrain_1/**/*") if path.is_file()), key=lambda path: path.stat().st_size)
+    largest = max(
+        (path for path in tmp_path.glob("checkpoints/selftrain_1/**/*") if path.is_file()),
+        key=lambda path: path.stat().st_size,
+    )
     largest.write_bytes(largest.read_bytes()[::-1])
     command("train", workdir=tmp_path, **RUN)
     assert "is damaged" in capsys.readouterr().err
@@ -124,12 +134,24 @@ wait $first && wait $second
 
 
 def test_two_hosts_resume_and_equal_one(unbroken, tmp_path):
-    if not shutil.which("ip") or not shutil.which("unshare") or subprocess.run(["unshare", "--net", "--uts", "true"]).returncode:
+    if (
+        not shutil.which("ip")
+        or not shutil.which("unshare")
+        or subprocess.run(["unshare", "--net", "--uts", "true"]).returncode
+    ):
         pytest.skip("network namespaces are not available")
     hosts = flags(workdir=tmp_path, hosts=2, coordinator="127.0.0.1:29641", checkpoint_seconds=0, **RUN)
-    script = HOSTS.format(train=shlex.join([sys.executable, "-m", "mwrjax", "train", *hosts]), folder=shlex.quote(str(tmp_path)))
+    script = HOSTS.format(
+        train=shlex.join([sys.executable, "-m", "mwrjax", "train", *hosts]), folder=shlex.quote(str(tmp_path))
+    )
     environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     environment |= {"JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
-    result = subprocess.run(["unshare", "--net", "--uts", "bash", "-c", script], env=environment, capture_output=True, text=True, timeout=240)
+    result = subprocess.run(
+        ["unshare", "--net", "--uts", "bash", "-c", script],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
     assert result.returncode == 0, result.stderr
     assert_same_weights(Path(tmp_path), unbroken, tolerance=1e-4)

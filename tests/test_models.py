@@ -29,18 +29,27 @@ def correlate2d(x, kernel):
     """With the extra pad of an even kernel at the end."""
     size = len(kernel)
     padded = np.pad(x, [((size - 1) // 2, size // 2)] * 2 + [(0, 0)])
-    return np.concatenate([scipy.signal.correlate(padded, kernel[..., f], "valid", "direct") for f in range(kernel.shape[-1])], -1)
+    return np.concatenate(
+        [scipy.signal.correlate(padded, kernel[..., f], "valid", "direct") for f in range(kernel.shape[-1])], -1
+    )
 
 
 def test_the_scanned_conv_lstm_equals_a_plain_float64_loop():
     frames, module = RNG.normal(size=(7, 5, 5, 3)), ConvLSTM(4, sequence=5)
-    weights = {"input": {"kernel": RNG.normal(size=(2, 2, 3, 16)), "bias": RNG.normal(size=16)}, "hidden_kernel": RNG.normal(size=(2, 2, 4, 16))}
+    weights = {
+        "input": {"kernel": RNG.normal(size=(2, 2, 3, 16)), "bias": RNG.normal(size=16)},
+        "hidden_kernel": RNG.normal(size=(2, 2, 4, 16)),
+    }
     with jax.enable_x64():
         ours = np.asarray(runtime.jit(module.apply)({"params": weights}, frames))
     for first in range(3):
         hidden = cell = np.zeros((5, 5, 4))
         for frame in frames[first : first + 5]:
-            gates = correlate2d(frame, weights["input"]["kernel"]) + weights["input"]["bias"] + correlate2d(hidden, weights["hidden_kernel"])
+            gates = (
+                correlate2d(frame, weights["input"]["kernel"])
+                + weights["input"]["bias"]
+                + correlate2d(hidden, weights["hidden_kernel"])
+            )
             i, f, g, o = np.split(gates, 4, axis=-1)
             cell = expit(f) * cell + expit(i) * np.tanh(g)
             hidden = expit(o) * np.tanh(cell)
@@ -50,15 +59,23 @@ def test_the_scanned_conv_lstm_equals_a_plain_float64_loop():
 @jax.default_matmul_precision("highest")
 def test_the_convolutions_equal_independent_ones():
     x, kernel = RNG.normal(size=(11, 5, 2)).astype("float32"), RNG.normal(size=(3, 3, 2, 4)).astype("float32")
-    folded = FoldedConv(4, 5, 5).apply({"params": {"kernel": jnp.array(kernel), "bias": jnp.zeros(4)}}, jnp.array(x.reshape(11, -1)))
+    folded = FoldedConv(4, 5, 5).apply(
+        {"params": {"kernel": jnp.array(kernel), "bias": jnp.zeros(4)}}, jnp.array(x.reshape(11, -1))
+    )
     np.testing.assert_allclose(folded.reshape(11, 5, 4), correlate2d(x, kernel), atol=1e-5)
-    np.testing.assert_allclose(conv2d(jnp.array(x[None]), jnp.array(kernel), 2)[0], correlate2d(x, kernel)[::2, ::2], atol=1e-5)
+    np.testing.assert_allclose(
+        conv2d(jnp.array(x[None]), jnp.array(kernel), 2)[0], correlate2d(x, kernel)[::2, ::2], atol=1e-5
+    )
     signal, taps = RNG.normal(size=(64, 2)).astype("float32"), RNG.normal(size=(16, 2, 3)).astype("float32")
-    expected = jax.lax.conv_general_dilated(signal[None], taps, (4,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))[0]
+    expected = jax.lax.conv_general_dilated(signal[None], taps, (4,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))[
+        0
+    ]
     np.testing.assert_allclose(conv1d(jnp.array(signal), jnp.array(taps), 4), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("options", "inputs"), [({}, 100 * 2 * 32), ({"pool": "max"}, 199 * 4 * 32), ({"input": "features"}, 10 * 5 * 32)])
+@pytest.mark.parametrize(
+    ("options", "inputs"), [({}, 100 * 2 * 32), ({"pool": "max"}, 199 * 4 * 32), ({"input": "features"}, 10 * 5 * 32)]
+)
 def test_the_cnn_has_the_papers_sizes(options, inputs):
     params = jax.eval_shape(CNN1D(**options).init, jax.random.key(0), jnp.zeros((1000, 1)))["params"]
     assert params["dense_0"]["kernel"].shape == (inputs, 512)
@@ -79,10 +96,22 @@ def tones(count, seed):
     return np.sin(phase)[..., None] + 0.2 * rng.normal(size=(count, 96, 2)), labels
 
 
-SMALL = {"pretrain.batch": 8, "finetune.batch": 16, "finetune.steps": 80, "finetune.log_every": 20, "data.label_ratio": 0.5}
+SMALL = {
+    "pretrain.batch": 8,
+    "finetune.batch": 16,
+    "finetune.steps": 80,
+    "finetune.log_every": 20,
+    "data.label_ratio": 0.5,
+}
 CLASSIFIERS = {
     "ms_informer:smoke": {"precision": "bfloat16", "pretrain.steps": 0},
-    "ms_informer:paper": {"pretrain.steps": 4, "pretrain.log_every": 4, "model.width": 16, "model.distil": True, "finetune.optimizer.rate": 5e-3},
+    "ms_informer:paper": {
+        "pretrain.steps": 4,
+        "pretrain.log_every": 4,
+        "model.width": 16,
+        "model.distil": True,
+        "finetune.optimizer.rate": 5e-3,
+    },
     "cnn1d:smoke": {},
     "cnn1d:paper": {"model.widths": (4, 8), "model.dense": (16,), "signal.denoising": "denoised"},
     **{f"baseline:{name}": {} for name in ("cnn", "lstm", "hcae", "relanet")},
@@ -94,7 +123,9 @@ CLASSIFIERS = {
 def test_a_classifier_learns_and_predicts_each_window_alone(name):
     (x, y), (x_test, y_test) = tones(80, 0), tones(101, 1)
     config = resolved(name, SMALL | CLASSIFIERS[name])
-    parts = make_parts([window_source("train", x, list(map(str, y)))], [window_source("test", x_test, list(map(str, y_test)))], config)
+    parts = make_parts(
+        [window_source("train", x, list(map(str, y)))], [window_source("test", x_test, list(map(str, y_test)))], config
+    )
     trained = fit_classifier(config, parts, Journal())
     whole = trained.predict(parts.test.x).probabilities
     assert (whole.argmax(1) == y_test).mean() >= 0.9
@@ -110,13 +141,24 @@ def test_a_classifier_learns_and_predicts_each_window_alone(name):
 def coupled(rows, seed):
     rng = np.random.default_rng(seed)
     load = np.sin(np.arange(rows) / 3) + 0.3 * rng.normal(size=rows)
-    return np.stack([load, -load, 2 * load, np.zeros(rows)], axis=1) + [0.05, 0.05, 0.05, 0] * rng.normal(size=(rows, 4))
+    return np.stack([load, -load, 2 * load, np.zeros(rows)], axis=1) + [0.05, 0.05, 0.05, 0] * rng.normal(
+        size=(rows, 4)
+    )
 
 
-NETWORK = {"train.steps": 60, "train.batch": 8, "train.log_every": 10, "frames.window": 16, "train.optimizer.rate": 1e-2}
+NETWORK = {
+    "train.steps": 60,
+    "train.batch": 8,
+    "train.log_every": 10,
+    "frames.window": 16,
+    "train.optimizer.rate": 1e-2,
+}
 DETECTORS = {
     "ccla:paper": {"model.widths": (4, 4), "train.optimizer.name": "adam", "train.run": 4, "frames.sequence": 3},
-    **{f"baseline:{name}": {"frames.sequence": 2, "train.run": 4} for name in ("cnn_ae", "lstm_ae", "cnn_lstm_ae", "conv_lstm_ae")},
+    **{
+        f"baseline:{name}": {"frames.sequence": 2, "train.run": 4}
+        for name in ("cnn_ae", "lstm_ae", "cnn_lstm_ae", "conv_lstm_ae")
+    },
     **{f"baseline:{name}": {} for name in ("donut", "cae_m", "amsl", "tranad", "pca", "mahalanobis")},
 }
 
@@ -125,7 +167,9 @@ DETECTORS = {
 def test_a_detector_learns_and_scores_from_past_rows_only(name):
     rows, reference = telemetry.load(array_feed("train", "abcd", coupled(1500, 0), "none"))
     journal = Journal()
-    detector, _ = fit_detector(resolved(name, NETWORK | DETECTORS[name]), rows, tuple("abcd"), reference, False, journal)
+    detector, _ = fit_detector(
+        resolved(name, NETWORK | DETECTORS[name]), rows, tuple("abcd"), reference, False, journal
+    )
     assert detector.network is None or journal.records[-1]["validation_loss"] < journal.records[0]["validation_loss"]
 
     def scores(values):

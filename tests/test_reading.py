@@ -211,7 +211,11 @@ def test_a_manifest_as_windows_users_write_it(tmp_path):
     saved(tmp_path, GERMAN, "Data/two.csv")
     rows = "My ropes\n\n File ; LABEL ;Split\ndata\\one.CSV;Kink;Train\n;;\nC:\\tests\\Data\\two.csv; kink ;TEST\nData/two.csv;;\n"
     sources = read_sources(saved(tmp_path, rows.encode("utf-16"), "list.csv"), ReadOptions())
-    assert [(source.path.name, source.split) for source in sources] == [("One.csv", "train"), ("two.csv", "test"), ("two.csv", "")]
+    assert [(source.path.name, source.split) for source in sources] == [
+        ("One.csv", "train"),
+        ("two.csv", "test"),
+        ("two.csv", ""),
+    ]
     assert class_names(sources) == ("Kink",)
 
 
@@ -222,13 +226,15 @@ def test_folders_per_class_and_ucr_tables(tmp_path):
     assert ([source.labels[0] for source in sources], class_names(sources)) == (["2w", "10w", ""], ("2w", "10w"))
     np.savetxt(tmp_path / "a.tsv", np.c_[[-1, 1] * 4, SIGNAL.reshape(8, 50)], delimiter="\t")
     (source,) = read_sources(tmp_path / "a.tsv", ReadOptions())
-    assert (source.samples.shape, class_names([source])) == ((8, 50, 1), ("-1", "1"))
+    assert (source.samples.shape, source.labels) == ((8, 50, 1), ["-1", "1"] * 4)
 
 
 def test_another_rate_is_resampled(tmp_path):
     np.savez(tmp_path / "a.npz", flux=2000 + np.sin(np.arange(3000) / 30), rate_hz=3000)
     (source,) = read_sources(tmp_path / "a.npz", ReadOptions())
-    np.testing.assert_allclose(conformed(source, 2000, None).samples[0, 20:-20, 0], 2000 + np.sin(np.arange(20, 1980) / 20), atol=5e-3)
+    np.testing.assert_allclose(
+        conformed(source, 2000, None).samples[0, 20:-20, 0], 2000 + np.sin(np.arange(20, 1980) / 20), atol=5e-3
+    )
     with pytest.raises(UserError, match="--rate_hz"):
         conformed(source, 3, None)
 
@@ -247,14 +253,30 @@ def wide(times):
     return pd.DataFrame({"Time": times, "b": VALUES[:, 1], "a": VALUES[:, 0], "anomaly": 0})
 
 
-SPELLINGS = ["%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%d/%m/%y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p"]
+SPELLINGS = [
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y/%m/%d %H:%M:%S",
+    "%d.%m.%Y %H:%M:%S",
+    "%d/%m/%y %H:%M:%S",
+    "%m/%d/%Y %I:%M:%S %p",
+]
 SPELLINGS += ["%d-%b-%Y %H:%M:%S", "%Y年%m月%d日 %H:%M:%S", "%Y%m%d %H:%M:%S", "%b %d, %Y %H:%M:%S"]
 LONG = wide(TIMES).melt("Time", ["a", "b"], "Tag", "Value").assign(Quality="Good")
-WINCC = pd.DataFrame({"VarName": LONG.Tag, "TimeString": LONG.Time.dt.strftime(SPELLINGS[2]), "VarValue": LONG.Value, "Validity": 1, "Time_ms": 45363e6})
+WINCC = pd.DataFrame(
+    {
+        "VarName": LONG.Tag,
+        "TimeString": LONG.Time.dt.strftime(SPELLINGS[2]),
+        "VarValue": LONG.Value,
+        "Validity": 1,
+        "Time_ms": 45363e6,
+    }
+)
 TELEMETRY = {spelling: wide(TIMES.strftime(spelling)).to_csv(index=False) for spelling in SPELLINGS} | {
     "epoch milliseconds": wide(TIMES.as_unit("ms").asi8).to_csv(index=False),
     "date and time apart": wide(TIMES.strftime("%H:%M:%S")).assign(Date=TIMES.strftime("%d.%m.%Y")).to_csv(index=False),
-    "shuffled with repeats": pd.concat([wide(TIMES), wide(TIMES)[:9]]).sample(frac=1, random_state=0).to_csv(index=False),
+    "shuffled with repeats": pd.concat([wide(TIMES), wide(TIMES)[:9]])
+    .sample(frac=1, random_state=0)
+    .to_csv(index=False),
     "long": LONG.to_csv(index=False),
     "wincc": WINCC.to_csv(index=False, sep=";", decimal=","),
 }
@@ -276,7 +298,9 @@ def test_day_and_month_are_never_guessed(tmp_path):
 
 
 def test_times_of_day_pass_midnight(tmp_path):
-    assert set(np.diff(loaded(saved(tmp_path, wide(TIMES.strftime("%H:%M:%S")).to_csv(index=False)))[1].times)) == {10**9}
+    assert set(np.diff(loaded(saved(tmp_path, wide(TIMES.strftime("%H:%M:%S")).to_csv(index=False)))[1].times)) == {
+        10**9
+    }
 
 
 def test_text_stays_text_in_csv():

@@ -17,11 +17,23 @@ def recording(index, length, group="", split=""):
 
 
 def parts_of(sources, **data):
-    return make_parts(sources, [], resolved("ms_informer:paper", {f"data.{key}": value for key, value in ({"window": WINDOW} | data).items()}))
+    return make_parts(
+        sources,
+        [],
+        resolved("ms_informer:paper", {f"data.{key}": value for key, value in ({"window": WINDOW} | data).items()}),
+    )
 
 
 def samples_of(part):
-    return {(name, start + offset) for name, start in zip(part.source, part.start, strict=True) for offset in range(WINDOW)} if part else set()
+    return (
+        {
+            (name, start + offset)
+            for name, start in zip(part.source, part.start, strict=True)
+            for offset in range(WINDOW)
+        }
+        if part
+        else set()
+    )
 
 
 @given(
@@ -31,7 +43,9 @@ def samples_of(part):
     groups=st.integers(0, 4),
 )
 def test_no_sample_is_on_two_sides(lengths, hop, split, groups):
-    sources = [recording(index, length, f"g{index // 2 % groups}" if groups else "") for index, length in enumerate(lengths)]
+    sources = [
+        recording(index, length, f"g{index // 2 % groups}" if groups else "") for index, length in enumerate(lengths)
+    ]
     parts = parts_of(sources, hop=hop, split=split)
     sides = [samples_of(part) for part in (parts.train, parts.validation, parts.test)]
     assert sum(map(len, sides)) == len(set.union(*sides))

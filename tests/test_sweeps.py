@@ -19,7 +19,9 @@ from tests.conftest import command
 def test_every_shipped_sweep_resolves_and_shards_cover_it(name, size):
     trials = plan_trials(load_config(name + size), {"seeds": 2}, own_data=False)
     assert len({trial.config for trial in trials}) == len(trials) > 2
-    assert sorted(trial.name for index in range(3) for trial in shard(trials, f"{index}/3")) == sorted(trial.name for trial in trials)
+    assert sorted(trial.name for index in range(3) for trial in shard(trials, f"{index}/3")) == sorted(
+        trial.name for trial in trials
+    )
 
 
 def test_table_4_has_the_papers_protocol_and_drops_the_simulated_sets_for_own_data():
@@ -67,13 +69,22 @@ def test_a_sweep_shares_pretraining_resumes_and_survives_a_failure(tmp_path, ref
     assert "2 trials, roughly 0:00:" in capsys.readouterr().out
 
     together = tmp_path / "together"
-    running.run_trials(plan_trials(load_config(str(tmp_path / "mine.py")), {}, False)[:2], Inputs(), together, False, print, together=True)
+    running.run_trials(
+        plan_trials(load_config(str(tmp_path / "mine.py")), {}, False)[:2],
+        Inputs(),
+        together,
+        False,
+        print,
+        together=True,
+    )
     alone, joint = (np.load(folder / "cross_entropy__seed1/model.npz") for folder in (out, together))
     assert max(np.abs(alone[name] - joint[name]).max() for name in alone) < 1e-4
     assert json.loads((together / "cross_entropy__seed1/config.json").read_text())["seed"] == 1
 
 
-@pytest.mark.parametrize(("name", "figure"), [("cnn1d_table4", "test_accuracy"), ("ccla_second_face", "average_precision")])
+@pytest.mark.parametrize(
+    ("name", "figure"), [("cnn1d_table4", "test_accuracy"), ("ccla_second_face", "average_precision")]
+)
 def test_smoke_sweeps_run(tmp_path, name, figure):
     command("sweep", config=f"{name}:smoke", workdir=tmp_path, config__seeds=1)
     assert pd.read_csv(tmp_path / "results.csv")[figure].between(0, 1).all()

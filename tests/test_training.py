@@ -24,7 +24,9 @@ from tests.conftest import ROOT
 
 def in_new_process(code, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
-    result = subprocess.run([sys.executable, "-c", code], env=inherited | environment, cwd=ROOT, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=inherited | environment, cwd=ROOT, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout.split()
 
@@ -74,7 +76,10 @@ print(np.count_nonzero(~np.isclose(squares, ((rows @ m.T) ** 2).sum(1), rtol=1e-
 def test_the_faulty_cpu_fusion_cannot_reach_a_user():
     wrong_rows = {
         name: int(in_new_process(FUSION.format(prepare=prepare, jit=jit), JAX_PLATFORMS="cpu")[0])
-        for name, prepare, jit in (("library", "import mwrjax.runtime", "mwrjax.runtime.jit"), ("own jit", "mwrjax.setup()", "jax.jit"))
+        for name, prepare, jit in (
+            ("library", "import mwrjax.runtime", "mwrjax.runtime.jit"),
+            ("own jit", "mwrjax.setup()", "jax.jit"),
+        )
     }
     assert wrong_rows == {"library": 0, "own jit": 0}
     plain = [path.name for path in (ROOT / "mwrjax").rglob("*.py") if "jax.jit(" in path.read_text()]
@@ -83,7 +88,9 @@ def test_the_faulty_cpu_fusion_cannot_reach_a_user():
 
 def test_importing_changes_no_jax_setting():
     code = "import jax, os; before = dict(jax.config.values); import mwrjax.estimators, mwrjax.cli.commands; "
-    assert in_new_process(code + "print(all(jax.config.values[k] == v for k, v in before.items()), 'XLA_FLAGS' in os.environ)") == ["True", "False"]
+    assert in_new_process(
+        code + "print(all(jax.config.values[k] == v for k, v in before.items()), 'XLA_FLAGS' in os.environ)"
+    ) == ["True", "False"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +110,12 @@ def slope(journal, objective=None, validate=None, **settings):
     base = {"optimizer.name": "sgd", "optimizer.rate": 1.0, "log_every": 1, "patience": 0}
     config = resolved("ms_informer:paper", {f"finetune.{key}": value for key, value in (base | settings).items()})
     stage = loop.make_stage("stage", objective or Slope(), config.finetune, 10, 1, 0)
-    return loop.train(stage, {"w": np.zeros((2, 1), np.float32)}, [0, 1], {}, journal, validate=validate)["w"].ravel().round(3).tolist()
+    return (
+        loop.train(stage, {"w": np.zeros((2, 1), np.float32)}, [0, 1], {}, journal, validate=validate)["w"]
+        .ravel()
+        .round(3)
+        .tolist()
+    )
 
 
 def test_early_stopping_keeps_each_members_best_weights():
@@ -114,7 +126,11 @@ def test_early_stopping_keeps_each_members_best_weights():
 
 def test_a_plateau_lowers_the_rate():
     seen = []
-    slope(Journal(), validate=lambda params: seen.append(params["w"][0, 0]) or np.ones(2), **{"optimizer.plateau_patience": 4})
+    slope(
+        Journal(),
+        validate=lambda params: seen.append(params["w"][0, 0]) or np.ones(2),
+        **{"optimizer.plateau_patience": 4},
+    )
     np.testing.assert_allclose(np.diff(seen), [1] * 4 + [0.8] * 4 + [0.64], rtol=1e-5)
 
 
@@ -128,9 +144,13 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
 
 
 def fitted(x, x_test, **overrides):
-    config = resolved("cnn1d:smoke", {"data.labels_per_class": 5, "selftrain.rounds": 1, "selftrain.share": 0.5} | overrides)
+    config = resolved(
+        "cnn1d:smoke", {"data.labels_per_class": 5, "selftrain.rounds": 1, "selftrain.share": 0.5} | overrides
+    )
     labels = ["a", "b"] * 20
-    trained = fit_classifier(config, make_parts([window_source("x", x, labels)], [window_source("t", x_test, labels)], config), Journal())
+    trained = fit_classifier(
+        config, make_parts([window_source("x", x, labels)], [window_source("t", x_test, labels)], config), Journal()
+    )
     return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(trained.params)], axis=1)
 
 

@@ -46,10 +46,18 @@ class CCLA(nn.Module):
         x, hidden = runs.flatten(0, 1).permute(0, 3, 1, 2), []
         for convolution, drive, recurrent in zip(self.encoder, self.inputs, self.hiddens, strict=True):
             x = functional.selu(_same(convolution, x))
-            hidden.append(self._last_hidden(_same(drive, x).permute(0, 2, 3, 1).unflatten(0, runs.shape[:2]), recurrent))
+            hidden.append(
+                self._last_hidden(_same(drive, x).permute(0, 2, 3, 1).unflatten(0, runs.shape[:2]), recurrent)
+            )
         x = hidden.pop()
         for layer in reversed(self.decoder):
             y, side = _same(layer, x).permute(0, 2, 3, 1), hidden[-1].shape[-1]
-            y = y.unflatten(3, (2, 2, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)[:, :side, :side].permute(0, 3, 1, 2)
+            y = (
+                y.unflatten(3, (2, 2, -1))
+                .transpose(2, 3)
+                .flatten(3, 4)
+                .flatten(1, 2)[:, :side, :side]
+                .permute(0, 3, 1, 2)
+            )
             x = torch.cat([functional.selu(y), hidden.pop()], 1)
         return (self.output(x).permute(0, 2, 3, 1) - runs[:, self.sequence - 1 :].flatten(0, 1)).abs().mean((1, 2, 3))

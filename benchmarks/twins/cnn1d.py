@@ -13,8 +13,12 @@ class CNN1D(nn.Module):
         encoder, self.fold = params["encoder"], config.model.fold
         convolutions = (conv2d(**encoder[f"conv_{index}"], padding=1) for index in range(len(config.model.widths)))
         dense = (linear(**encoder[f"dense_{index}"]) for index in range(len(config.model.dense)))
-        self.convolutions = nn.Sequential(*(part for layer in convolutions for part in (layer, nn.ReLU(inplace=True))), nn.AvgPool2d(2))
-        self.dense = nn.Sequential(*(part for layer in dense for part in (layer, nn.ReLU(inplace=True))), mlp(params["head"]))
+        self.convolutions = nn.Sequential(
+            *(part for layer in convolutions for part in (layer, nn.ReLU(inplace=True))), nn.AvgPool2d(2)
+        )
+        self.dense = nn.Sequential(
+            *(part for layer in dense for part in (layer, nn.ReLU(inplace=True))), mlp(params["head"])
+        )
         self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:

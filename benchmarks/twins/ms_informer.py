@@ -31,7 +31,9 @@ class Stem(nn.Module):
             else:
                 kernel = weights[f"depthwise_{branch}"][:, :, None] * weights[f"pointwise_{branch}"]
             kernels.append(functional.pad(kernel, (0, 0, 0, 0, (longest - taps) // 2, (longest - taps + 1) // 2)))
-        return functional.linear(_patches(x, longest, self.stride), torch.cat(kernels, -1).flatten(0, 1).T, weights["bias"]).relu()
+        return functional.linear(
+            _patches(x, longest, self.stride), torch.cat(kernels, -1).flatten(0, 1).T, weights["bias"]
+        ).relu()
 
 
 class Layer(nn.Module):
@@ -40,13 +42,20 @@ class Layer(nn.Module):
     def __init__(self, weights: dict, model: Settings, algebra: bool) -> None:
         super().__init__()
         attention, names = weights["attention"], ("query", "key", "value")
-        self.qkv = linear(*(np.concatenate([attention[f"{name}_{part}"] for name in names], -1) for part in ("kernel", "bias")))
+        self.qkv = linear(
+            *(np.concatenate([attention[f"{name}_{part}"] for name in names], -1) for part in ("kernel", "bias"))
+        )
         self.out = linear(attention["out_kernel"], attention["out_bias"])
         self.ffn = nn.Sequential(linear(**weights["ffn1"]), nn.ReLU(inplace=True), linear(**weights["ffn2"]))
         self.norm1, self.norm2 = nn.LayerNorm(model.width), nn.LayerNorm(model.width)
         for norm, name in ((self.norm1, "norm1"), (self.norm2, "norm2")):
             norm.weight, norm.bias = parameter(weights[name]["scale"]), parameter(weights[name]["bias"])
-        self.heads, self.factor, self.sparse, self.algebra = model.heads, model.factor, model.attention != "full", algebra
+        self.heads, self.factor, self.sparse, self.algebra = (
+            model.heads,
+            model.factor,
+            model.attention != "full",
+            algebra,
+        )
 
     def _sample(self, length: int, device: torch.device) -> Tensor:
         count = min(self.factor * math.ceil(math.log(length)), length)
@@ -65,22 +74,41 @@ class Layer(nn.Module):
             active = (scores.amax(2) - scores.sum(2) / length).topk(len(sample), sorted=False).indices
             active = active[..., None].expand(-1, -1, -1, width // self.heads)
         attended = functional.scaled_dot_product_attention(q.gather(2, active), k, v)
-        context = v.mean(2).to(attended.dtype)[:, None].expand(-1, length, -1, -1).scatter(1, active.transpose(1, 2), attended.transpose(1, 2))
+        context = (
+            v.mean(2)
+            .to(attended.dtype)[:, None]
+            .expand(-1, length, -1, -1)
+            .scatter(1, active.transpose(1, 2), attended.transpose(1, 2))
+        )
         return x + self.out(context.reshape(x.shape))
 
     def _unprojected(self, x: Tensor) -> Tensor:
         batch, length, width = x.shape
-        (wq, wk, wv), (bq, bk, bv) = self.qkv.weight.view(3, self.heads, -1, width), self.qkv.bias.view(3, self.heads, -1)
+        (wq, wk, wv), (bq, bk, bv) = (
+            self.qkv.weight.view(3, self.heads, -1, width),
+            self.qkv.bias.view(3, self.heads, -1),
+        )
         with torch.no_grad():
             sample = self._sample(length, x.device)
             keys = torch.einsum("bsw,hdw->bshd", x[:, sample], wk) + bk
-            scores = (torch.einsum("bshd,hdw->bshw", keys, wq).flatten(1, 2) @ x.transpose(1, 2)).view(batch, -1, self.heads, length)
+            scores = (torch.einsum("bshd,hdw->bshw", keys, wq).flatten(1, 2) @ x.transpose(1, 2)).view(
+                batch, -1, self.heads, length
+            )
             scores += (keys * bq).sum(-1, keepdim=True)
-            active = (scores.amax(1) - scores.sum(1) / length).topk(len(sample), sorted=False).indices.view(batch, -1, 1).expand(-1, -1, width)
-        queries = torch.einsum("bhuw,hdw->bhud", x.gather(1, active).view(batch, self.heads, -1, width), wq) + bq[:, None]
+            active = (
+                (scores.amax(1) - scores.sum(1) / length)
+                .topk(len(sample), sorted=False)
+                .indices.view(batch, -1, 1)
+                .expand(-1, -1, width)
+            )
+        queries = (
+            torch.einsum("bhuw,hdw->bhud", x.gather(1, active).view(batch, self.heads, -1, width), wq) + bq[:, None]
+        )
         probes = torch.einsum("bhud,hdw->bhuw", queries, wk).flatten(1, 2)
         mean = x.mean(1, keepdim=True)
-        attended = functional.scaled_dot_product_attention(probes[:, None], x[:, None], x[:, None], scale=wq.shape[1] ** -0.5)[:, 0]
+        attended = functional.scaled_dot_product_attention(
+            probes[:, None], x[:, None], x[:, None], scale=wq.shape[1] ** -0.5
+        )[:, 0]
         change = torch.einsum("bhuw,hdw->bhud", (attended - mean).view(batch, self.heads, -1, width), wv)
         change = torch.einsum("bhud,whd->bhuw", change, self.out.weight.view(width, self.heads, -1)).flatten(1, 2)
         y = x + self.out(functional.linear(mean, wv.flatten(0, 1), bv.flatten()))
@@ -98,9 +126,17 @@ class MSInformer(nn.Module):
         self.stem = Stem(encoder["stem"], model)
         self.fuse = linear(**encoder["fuse"]) if "fuse" in encoder else nn.Identity()
         halvings = (encoder[f"halve_{index}"] for index in range(model.halvings))
-        self.halvings = nn.ModuleList(linear(each["kernel"].reshape(-1, model.width), each["bias"]) for each in halvings)
-        self.layers = nn.Sequential(*(Layer(encoder[f"layer_{index}"], model, algebra) for index in range(model.layers)))
-        self.head, self.projection, self.with_max = mlp(params["head"]), mlp(params["projection"]), model.pooling == "mean_max"
+        self.halvings = nn.ModuleList(
+            linear(each["kernel"].reshape(-1, model.width), each["bias"]) for each in halvings
+        )
+        self.layers = nn.Sequential(
+            *(Layer(encoder[f"layer_{index}"], model, algebra) for index in range(model.layers))
+        )
+        self.head, self.projection, self.with_max = (
+            mlp(params["head"]),
+            mlp(params["projection"]),
+            model.pooling == "mean_max",
+        )
 
     def encode(self, x: Tensor) -> Tensor:
         x = self.fuse(self.stem(x))
@@ -128,10 +164,14 @@ def contrastive_loss(model: MSInformer, x: Tensor, strengths: dict[str, float], 
     first = translated(x + strengths["noise"] * torch.randn_like(x))
     second = scaled(x + strengths["jitter"] * torch.randn_like(x), strengths["scaling"])
     unit = functional.normalize(model.projection(model.encode(torch.cat([first, second]))).float())
-    similarity = (unit @ unit.T / temperature).masked_fill(torch.eye(len(unit), device=x.device, dtype=torch.bool), -torch.inf)
+    similarity = (unit @ unit.T / temperature).masked_fill(
+        torch.eye(len(unit), device=x.device, dtype=torch.bool), -torch.inf
+    )
     return functional.cross_entropy(similarity, torch.arange(len(unit), device=x.device).roll(len(x)))
 
 
 def augmented(x: Tensor, strengths: dict[str, float]) -> Tensor:
     """The bare config's augmentations."""
-    return scaled(translated(x), strengths["scaling"]) + 2 * strengths["varying_noise"] * torch.rand_like(x[:, :1, :1]) * torch.randn_like(x)
+    return scaled(translated(x), strengths["scaling"]) + 2 * strengths["varying_noise"] * torch.rand_like(
+        x[:, :1, :1]
+    ) * torch.randn_like(x)

@@ -14,7 +14,14 @@ VARIANTS = sizes.VARIANTS
 
 
 def get_config(size: str = "") -> ConfigDict:
-    names = {"Donut": "donut", "CAE-M": "cae_m", "AMSL": "amsl", "TranAD": "tranad", "PCA": "pca", "Mahalanobis": "mahalanobis"}
+    names = {
+        "Donut": "donut",
+        "CAE-M": "cae_m",
+        "AMSL": "amsl",
+        "TranAD": "tranad",
+        "PCA": "pca",
+        "Mahalanobis": "mahalanobis",
+    }
     methods = {"C-CLA": sizes.trial("ccla:paper", size)}
     methods |= {title: sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
     methods["ours"] = sizes.trial("ccla", size)

@@ -14,7 +14,14 @@ VARIANTS = sizes.VARIANTS
 
 
 def get_config(size: str = "") -> ConfigDict:
-    names = {"NB": "naive_bayes", "SVM": "svm", "KNN": "knn", "DT": "decision_tree", "DA": "discriminant", "Boost": "ensemble"}
+    names = {
+        "NB": "naive_bayes",
+        "SVM": "svm",
+        "KNN": "knn",
+        "DT": "decision_tree",
+        "DA": "discriminant",
+        "Boost": "ensemble",
+    }
     methods = {"1D-CNN": sizes.trial("cnn1d:paper", size)}
     methods |= {title: sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
     methods["ours"] = sizes.trial("cnn1d", size)

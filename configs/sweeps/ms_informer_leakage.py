@@ -17,4 +17,6 @@ def get_config(size: str = "") -> ConfigDict:
     splits = {"by recording": {"data.split": "group"}, "random (leaky)": {"data.split": "random"}}
     recipes = {"paper": sizes.trial("ms_informer:paper", size), "ours": sizes.trial("ms_informer", size)}
     overlapping = {"simulator.set": "a", "simulator.recordings": 5, "simulator.windows": 1900, "data.hop": 307}
-    return sweep("ms_informer", {"split": splits, "recipe": recipes}, sizes.seeds(size), data__label_ratio=1.0, **overlapping)
+    return sweep(
+        "ms_informer", {"split": splits, "recipe": recipes}, sizes.seeds(size), data__label_ratio=1.0, **overlapping
+    )

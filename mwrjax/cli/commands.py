@@ -77,9 +77,15 @@ def predict(given: SimpleNamespace) -> None:
     _start(given)
     from mwrjax.tasks.classify.run import predict_file
 
-    labels, prediction = predict_file(given.workdir, given.input, given.output, _options(given), given.speed_m_s, given.hop or 0)
-    counts = collections.Counter("unfamiliar" if odd else label for label, odd in zip(labels, prediction.unfamiliar, strict=True))
-    print(f"{len(labels):,} windows: {listed(f'{count:,} {label}' for label, count in counts.most_common())}.\nLabels: {given.output}")
+    labels, prediction = predict_file(
+        given.workdir, given.input, given.output, _options(given), given.speed_m_s, given.hop or 0
+    )
+    counts = collections.Counter(
+        "unfamiliar" if odd else label for label, odd in zip(labels, prediction.unfamiliar, strict=True)
+    )
+    print(
+        f"{len(labels):,} windows: {listed(f'{count:,} {label}' for label, count in counts.most_common())}.\nLabels: {given.output}"
+    )
 
 
 def inspect(given: SimpleNamespace) -> int:
@@ -100,7 +106,11 @@ def inspect(given: SimpleNamespace) -> int:
     inspection = inspect_pass(given.workdir, given.input, given.output, _options(given), request, announce)
     write_inspection_report(given.output, inspection)
     summary = inspection.summary
-    _close(summary["verdict"].capitalize(), f"{summary['reason']} {len(summary['flaws'])} flaw(s); rule {rule.name}.", given.output)
+    _close(
+        summary["verdict"].capitalize(),
+        f"{summary['reason']} {len(summary['flaws'])} flaw(s); rule {rule.name}.",
+        given.output,
+    )
     return summary["exit_status"]
 
 
@@ -121,14 +131,25 @@ def analyze(given: SimpleNamespace) -> None:
     from mwrjax.reports.analysis import write_analysis_report
     from mwrjax.tasks.analysis import Denoising, analyze_file
 
-    analysis = analyze_file(given.input, given.output, _options(given), Denoising(**_fields_of(Denoising, given)), given.speed_m_s)
+    analysis = analyze_file(
+        given.input, given.output, _options(given), Denoising(**_fields_of(Denoising, given)), given.speed_m_s
+    )
     _close(*write_analysis_report(given.output, analysis), given.output)
 
 
 def simulate_rope(given: SimpleNamespace) -> None:
     from mwrjax.tasks.simulation import write_rope
 
-    paths = write_rope(given.output, given.set, given.sensor or "", given.windows, given.window, given.length_m, given.flaws, given.seed)
+    paths = write_rope(
+        given.output,
+        given.set,
+        given.sensor or "",
+        given.windows,
+        given.window,
+        given.length_m,
+        given.flaws,
+        given.seed,
+    )
     print(f"Simulated: {listed(paths)}")
 
 
@@ -148,7 +169,9 @@ def sweep(given: SimpleNamespace) -> int:
     if given.dry_run:
         print(*(trial.name for trial in own), sep="\n", flush=True)
         total = datetime.timedelta(seconds=round(sum(running.estimate_seconds(own, inputs))))
-        print(f"{len(own)} trials, roughly {total} on this machine, less what early stopping and shared pre-training save.")
+        print(
+            f"{len(own)} trials, roughly {total} on this machine, less what early stopping and shared pre-training save."
+        )
         return 0
 
     def announce(trial: "Trial") -> None:

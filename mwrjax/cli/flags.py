@@ -41,7 +41,9 @@ _PLUGIN = Flag("plugin", Path, None, "A Python file of your own that registers e
 _RUN = [Flag("workdir", Path, REQUIRED, "The run folder that mwrjax train made."), _PLUGIN]
 _LABELS = [
     Flag("label_column", str, "", "A column that marks faulty rows with 1."),
-    Flag("events", Path, None, "A table of known faults: start_row and stop_row, or start and stop; optionally channels."),
+    Flag(
+        "events", Path, None, "A table of known faults: start_row and stop_row, or start and stop; optionally channels."
+    ),
 ]
 _OUTPUT = Flag("output", Path, REQUIRED, "The folder to write to.")
 _SEED = Flag("seed", int, 0, "The random seed.")
@@ -95,10 +97,18 @@ COMMANDS = {
             Flag("diameter_mm", float, REQUIRED, "The rope's diameter."),
             Flag("speed_m_s", float, None, "The rope speed. Not needed with a distance or encoder column."),
             Flag("metres_per_count", float, None, "The unit of an encoder column."),
-            Flag("rule", str, "", "iso4309_lang, iso4309_ordinary, iso4309_multilayer, us_cfr, china_people or china_materials. By default, the strictest."),
+            Flag(
+                "rule",
+                str,
+                "",
+                "iso4309_lang, iso4309_ordinary, iso4309_multilayer, us_cfr, china_people or china_materials. By default, the strictest.",
+            ),
             Flag("lay_length_mm", float, None, "The lay length, for rules that count in one."),
             Flag("wires", int, 114, "The wires in the rope, for rules that give a percentage."),
-            *(Flag(f"limit_{length}", int, None, f"Your own limit: the broken wires in {text} that reach it.") for length, text in (("6d", "6d"), ("30d", "30d"), ("lay", "one lay length"))),
+            *(
+                Flag(f"limit_{length}", int, None, f"Your own limit: the broken wires in {text} that reach it.")
+                for length, text in (("6d", "6d"), ("30d", "30d"), ("lay", "one lay length"))
+            ),
             Flag("broken_wires", str, "", "Each class's count where its name does not tell, as in kink=2,clean=0."),
             Flag("baseline", Path, None, "The output folder of an earlier inspection of this rope."),
             *_READING,
@@ -107,7 +117,13 @@ COMMANDS = {
     "detect": Command(
         "Score telemetry row by row, merge alarms into events and name the channels to blame.",
         "mwrjax detect --workdir=runs/shearer --input=today.csv --output=out",
-        [_RUN[0], Flag("input", Path, REQUIRED, "A table, a folder of tables, or - for a live stream on standard input."), _OUTPUT, *_LABELS, *_READING[1:]],
+        [
+            _RUN[0],
+            Flag("input", Path, REQUIRED, "A table, a folder of tables, or - for a live stream on standard input."),
+            _OUTPUT,
+            *_LABELS,
+            *_READING[1:],
+        ],
     ),
     "analyze": Command(
         "Describe a recording: spectra, distribution, denoised signal, features, hum, clipping and dropouts.",
@@ -127,7 +143,12 @@ COMMANDS = {
         "mwrjax simulate rope --output=data/rope",
         [
             _OUTPUT,
-            Flag("set", ("a", "b", "c", "six"), "c", "The MS-Informer paper's set A, B or C, or the 1D-CNN paper's six types."),
+            Flag(
+                "set",
+                ("a", "b", "c", "six"),
+                "c",
+                "The MS-Informer paper's set A, B or C, or the 1D-CNN paper's six types.",
+            ),
             Flag("sensor", ("hall", "coil"), None, "By default, the paper's own."),
             Flag("windows", int, 6400, "The windows, for training and test together."),
             Flag("window", int, 1024, "The samples in a window."),
@@ -139,12 +160,22 @@ COMMANDS = {
     "simulate shearer": Command(
         "Write simulated shearer telemetry: healthy rows, rows with faults, and those faults.",
         "mwrjax simulate shearer --output=data/shearer",
-        [_OUTPUT, Flag("face", ("first", "second"), "first", "The mining face."), Flag("rows", int, 100_000, "The rows in each file."), Flag("faults", int, 12, "The faults."), _SEED],
+        [
+            _OUTPUT,
+            Flag("face", ("first", "second"), "first", "The mining face."),
+            Flag("rows", int, 100_000, "The rows in each file."),
+            Flag("faults", int, 12, "The faults."),
+            _SEED,
+        ],
     ),
     "sweep": Command(
         "Run every trial of a sweep, and write its tables. Exits with 1 if a trial failed.",
         "mwrjax sweep --config=ms_informer_ablation:reduced --workdir=runs/ablation",
-        [*_TRAINING, Flag("shard", str, "0/1", "I/N: run only part I (from 0) of N."), Flag("dry_run", bool, False, "List the trials and estimate their time.")],
+        [
+            *_TRAINING,
+            Flag("shard", str, "0/1", "I/N: run only part I (from 0) of N."),
+            Flag("dry_run", bool, False, "List the trials and estimate their time."),
+        ],
         takes_config=True,
     ),
     "report": Command("Write the report of a run or a sweep again.", "mwrjax report --workdir=runs/rope", [_RUN[0]]),
@@ -154,7 +185,14 @@ _MAY_BE_ZERO = ("seed", "host_index", "flaws", "faults", "checkpoint_seconds")
 
 def overview() -> str:
     lines = [f"  {name:<18}{command.summary.partition('. ')[0].rstrip('.')}." for name, command in COMMANDS.items()]
-    return "\n".join(["Finds damage in mine wire ropes and coal shearers from sensor signals.", "", "mwrjax COMMAND --help shows a command's flags.", *lines])
+    return "\n".join(
+        [
+            "Finds damage in mine wire ropes and coal shearers from sensor signals.",
+            "",
+            "mwrjax COMMAND --help shows a command's flags.",
+            *lines,
+        ]
+    )
 
 
 def help_text(name: str) -> str:
@@ -163,7 +201,11 @@ def help_text(name: str) -> str:
     for flag in command.flags:
         choices = f" One of {', '.join(flag.kind)}." if isinstance(flag.kind, tuple) else ""
         default = " Required." if flag.default is REQUIRED else f" Default: {flag.default}." if flag.default else ""
-        lines.append(textwrap.fill(flag.help + choices + default, 100, initial_indent=f"  --{flag.name:<20}", subsequent_indent=" " * 24))
+        lines.append(
+            textwrap.fill(
+                flag.help + choices + default, 100, initial_indent=f"  --{flag.name:<20}", subsequent_indent=" " * 24
+            )
+        )
     return "\n".join(lines + [f"  --{'config.KEY=VALUE':<20}Overrides one key of the config."] * command.takes_config)
 
 
@@ -172,15 +214,26 @@ def _define(flag: Flag, values: flags.FlagValues) -> None:
     if isinstance(flag.kind, tuple):
         flags.DEFINE_enum(flag.name, default, flag.kind, flag.help, values, case_sensitive=False)
     else:
-        definers: dict[type, Any] = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float, list: flags.DEFINE_list}
+        definers: dict[type, Any] = {
+            bool: flags.DEFINE_bool,
+            int: flags.DEFINE_integer,
+            float: flags.DEFINE_float,
+            list: flags.DEFINE_list,
+        }
         definers.get(flag.kind, flags.DEFINE_string)(flag.name, default, flag.help, flag_values=values)
 
 
 def _checked(flag: Flag, value: Any, command: str) -> Any:
     if flag.default is REQUIRED and value in (None, ""):
         raise UserError(f"mwrjax {command} needs --{flag.name}. {flag.help}")
-    if value is not None and flag.kind in (int, float) and not (math.isfinite(value) and (value > 0 or (value == 0 and flag.name in _MAY_BE_ZERO))):
-        raise UserError(f"--{flag.name} must be {'zero or more' if flag.name in _MAY_BE_ZERO else 'above zero'}, not {value}.")
+    if (
+        value is not None
+        and flag.kind in (int, float)
+        and not (math.isfinite(value) and (value > 0 or (value == 0 and flag.name in _MAY_BE_ZERO)))
+    ):
+        raise UserError(
+            f"--{flag.name} must be {'zero or more' if flag.name in _MAY_BE_ZERO else 'above zero'}, not {value}."
+        )
     if flag.kind is Path and value == "":  # most likely an unset shell variable, which must not mean "no data"
         raise UserError(f"--{flag.name} is empty: give a path.")
     return Path(value).expanduser() if flag.kind is Path and value else value
@@ -205,4 +258,6 @@ def parse(name: str, arguments: Sequence[str]) -> SimpleNamespace:
         raise UserError(f"{error}: see mwrjax {name} --help.") from None
     if stray:
         raise UserError(f"Unexpected argument {stray[0]!r}: flags are written as --name=value.")
-    return SimpleNamespace(overrides=overrides, **{flag.name: _checked(flag, values[flag.name].value, name) for flag in command.flags})
+    return SimpleNamespace(
+        overrides=overrides, **{flag.name: _checked(flag, values[flag.name].value, name) for flag in command.flags}
+    )

@@ -1,6 +1,7 @@
 """The console script: chooses the command, and turns what goes wrong into one line and an exit status."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,7 +34,13 @@ def _dispatch(arguments: Sequence[str]) -> int:
     words = 2 if arguments[0] == "simulate" else 1
     name = " ".join(arguments[:words])
     if wants_help and (name in flags.COMMANDS or words == 2):
-        print("\n\n".join(flags.help_text(each) for each in flags.COMMANDS if each == name or (name not in flags.COMMANDS and " " in each)))
+        print(
+            "\n\n".join(
+                flags.help_text(each)
+                for each in flags.COMMANDS
+                if each == name or (name not in flags.COMMANDS and " " in each)
+            )
+        )
         return 0
     if name not in flags.COMMANDS:
         raise unknown("command", name, flags.COMMANDS)
@@ -53,9 +60,15 @@ def run(arguments: Sequence[str]) -> int:
         status, message = MISTAKE, str(error)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-        status, message = MISTAKE, f"{cause}. Nothing that was complete is lost: mend that and run the same command again."
+        status, message = (
+            MISTAKE,
+            f"{cause}. Nothing that was complete is lost: mend that and run the same command again.",
+        )
     except KeyboardInterrupt:
-        status, message = INTERRUPTED, "Stopped. The same command starts again, and a training resumes from its last checkpoint."
+        status, message = (
+            INTERRUPTED,
+            "Stopped. The same command starts again, and a training resumes from its last checkpoint.",
+        )
     finally:
         logger.removeHandler(notices)
         logger.propagate = True
@@ -65,4 +78,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    if (status := run(sys.argv[1:])) == INTERRUPTED:
+        sys.stdout.flush()
+        os._exit(status)  # a half-written checkpoint's threads would fail noisily in the usual shutdown
+    sys.exit(status)

@@ -17,7 +17,11 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ),
     ("above 0 and at most 1", lambda value: 0 < value <= 1, "label_ratio first_kept last_kept plateau_factor"),
     ("above 0 and below 1", lambda value: 0 < value < 1, "false_rate calibration_share"),
-    ("at least 0 and below 1", lambda value: 0 <= value < 1, "test_share validation_share share propagation dropout momentum"),
+    (
+        "at least 0 and below 1",
+        lambda value: 0 <= value < 1,
+        "test_share validation_share share propagation dropout momentum",
+    ),
     ("a whole number from 0 to 2^31", lambda value: 0 <= value < 2**31, "seed"),
     ("powers of two", lambda value: value >= 1 and math.log2(value).is_integer(), "spans"),
 ]
@@ -29,7 +33,16 @@ _CHOICES = {
     "signal.background": ("auto", "remove", "keep"),
     "signal.denoising": ("none", "denoised", "residual", "derivative"),
 }
-_MAY_BE_NONE = ("steps", "labels_per_class", "rate_hz", "speed_m_s", "interval_s", "staleness_s", "frames.window", "smoothing")
+_MAY_BE_NONE = (
+    "steps",
+    "labels_per_class",
+    "rate_hz",
+    "speed_m_s",
+    "interval_s",
+    "staleness_s",
+    "frames.window",
+    "smoothing",
+)
 _NEVER_EMPTY = ("kernels", "widths", "spans", "projection")
 
 
@@ -44,5 +57,7 @@ def check_values(values: Mapping[str, Any]) -> None:
         wording, test = rules[0] if rules else ("zero or more", lambda value: value >= 0)
         for item in value if isinstance(value, tuple) else [value]:
             is_number = isinstance(item, int | float)
-            if (is_number and not (math.isfinite(item) and test(item))) or (rules and item is not None and not is_number):
+            if (is_number and not (math.isfinite(item) and test(item))) or (
+                rules and item is not None and not is_number
+            ):
                 raise UserError(f"config.{key} must be {wording}, not {value!r}.")

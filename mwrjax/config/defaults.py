@@ -99,7 +99,13 @@ def detector(**model: Any) -> ConfigDict:
                 "calibrate_cells": False,
                 "weight": 1.0,
             },
-            "rowwise": {"name": "none", "lags": 10, "ridge": 10.0, "spans": (2, 8, 32, 64, 128), "smoothing": placeholder(int)},
+            "rowwise": {
+                "name": "none",
+                "lags": 10,
+                "ridge": 10.0,
+                "spans": (2, 8, 32, 64, 128),
+                "smoothing": placeholder(int),
+            },
             "alarm": {"false_rate": 0.001, "margin": 0.0, "merge_steps": placeholder(int)},
             "train": _stage(run=8),
         }

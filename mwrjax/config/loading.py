@@ -63,7 +63,11 @@ def _typed(key: str, value: Any, kind: type) -> Any:
     value = value.item() if hasattr(value, "item") else value
     if kind is tuple and value is not None:
         return tuple(value) if isinstance(value, list | tuple) else (value,)
-    if kind in (int, float, bool) and isinstance(value, int | float) and (kind is float or (abs(value) < 2**63 and kind(value) == value)):
+    if (
+        kind in (int, float, bool)
+        and isinstance(value, int | float)
+        and (kind is float or (abs(value) < 2**63 and kind(value) == value))
+    ):
         return kind(value)
     if value is None or type(value) is kind:
         return value

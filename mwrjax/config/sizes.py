@@ -7,15 +7,33 @@ from mwrjax.config.loading import load_config
 VARIANTS = ("reduced", "smoke")
 
 _REDUCED: dict[str, dict[str, Any]] = {
-    "ms_informer:paper": {"pretrain.steps": 1000, "pretrain.log_every": 100, "finetune.steps": 1000, "finetune.log_every": 100},
+    "ms_informer:paper": {
+        "pretrain.steps": 1000,
+        "pretrain.log_every": 100,
+        "finetune.steps": 1000,
+        "finetune.log_every": 100,
+    },
     "ms_informer": {"finetune.steps": 1600},
     "cnn1d:paper": {"finetune.steps": 600, "finetune.log_every": 50},
     "cnn1d": {"finetune.steps": 1000},
     "ccla:paper": {"train.steps": 200, "train.batch": 64, "train.log_every": 20},
 }
-_SMOKE_CLASSIFIER = {"simulator.windows": 140, "data.window": 128, "finetune.steps": 4, "finetune.batch": 8, "finetune.log_every": 4}
+_SMOKE_CLASSIFIER = {
+    "simulator.windows": 140,
+    "data.window": 128,
+    "finetune.steps": 4,
+    "finetune.batch": 8,
+    "finetune.log_every": 4,
+}
 _SMOKE_PRETRAINING = {"pretrain.steps": 2, "pretrain.batch": 4, "pretrain.log_every": 2}
-_SMOKE_DETECTOR = {"simulator.rows": 2000, "frames.window": 16, "train.steps": 2, "train.batch": 4, "train.run": 2, "train.log_every": 2}
+_SMOKE_DETECTOR = {
+    "simulator.rows": 2000,
+    "frames.window": 16,
+    "train.steps": 2,
+    "train.batch": 4,
+    "train.run": 2,
+    "train.log_every": 2,
+}
 
 
 def trial(config: str, size: str) -> dict[str, Any]:

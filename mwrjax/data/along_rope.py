@@ -24,7 +24,9 @@ class Stretch(NamedTuple):
     standstills: Int[np.ndarray, "stops"]  # steps at which the rope stood or ran back
 
 
-def _placed(stream: Stream, speed_m_s: float | None, metres_per_count: float | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _placed(
+    stream: Stream, speed_m_s: float | None, metres_per_count: float | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Samples with their positions in metres. Rows are held back until the direction of travel shows."""
     if speed_m_s:
         done = 0
@@ -81,7 +83,9 @@ def _cell_means(positions: np.ndarray, samples: np.ndarray, grid: np.ndarray) ->
     return np.where(cell_sums(missing.astype(float)) > 0, np.nan, means)
 
 
-def along_rope(stream: Stream, step_m: float, speed_m_s: float | None, metres_per_count: float | None = None) -> Iterator[Stretch]:
+def along_rope(
+    stream: Stream, step_m: float, speed_m_s: float | None, metres_per_count: float | None = None
+) -> Iterator[Stretch]:
     """Position comes from `speed_m_s` or, without one, from the recording's distance or encoder column."""
     none = np.zeros(0, int)
     if speed_m_s:
@@ -95,7 +99,9 @@ def along_rope(stream: Stream, step_m: float, speed_m_s: float | None, metres_pe
     elif not stream.has_position:
         raise UserError(f"{stream.source} has no distance or encoder column: pass --speed_m_s.")
     elif not (metres_per_count := metres_per_count or stream.metres_per_count):
-        raise UserError(f"The unit of the position column in {stream.source} is unknown: pass --metres_per_count (1 for metres).")
+        raise UserError(
+            f"The unit of the position column in {stream.source} is unknown: pass --metres_per_count (1 for metres)."
+        )
 
     origin, done = None, 0
     steps, samples = np.zeros(0), np.zeros((0, 0))  # rows that the next block still needs
@@ -104,12 +110,25 @@ def along_rope(stream: Stream, step_m: float, speed_m_s: float | None, metres_pe
             origin, samples = float(metres[0]), block[:0]
             step_m = np.copysign(step_m, metres[np.argmax(np.abs(metres - origin) >= _SETTING_OFF_M)] - origin)
         steps, samples = np.append(steps, (metres - origin) / step_m), np.concatenate([samples, block])
-        limits.require_at_most(steps.max() - done - limits.RATE_RATIO * len(steps), limits.GAP_SAMPLES, f"Steps that the position in {stream.source} jumps", "Mend that row.")
-        limits.require_at_most(np.maximum.accumulate(steps)[-1] * abs(step_m) - steps[-1] * abs(step_m), 5, f"Metres that the rope in {stream.source} runs back", "Keep one pass in each file.")
+        limits.require_at_most(
+            steps.max() - done - limits.RATE_RATIO * len(steps),
+            limits.GAP_SAMPLES,
+            f"Steps that the position in {stream.source} jumps",
+            "Mend that row.",
+        )
+        limits.require_at_most(
+            np.maximum.accumulate(steps)[-1] * abs(step_m) - steps[-1] * abs(step_m),
+            5,
+            f"Metres that the rope in {stream.source} runs back",
+            "Keep one pass in each file.",
+        )
         positions, moved, stood = _smooth_travel(steps, samples)
         grid = np.arange(done, np.floor(positions[-1] - 0.5) + 1)
         if len(grid) and len(positions) > 1:
             yield Stretch(_cell_means(positions, moved, grid), origin, step_m, stood.round().astype(int))
             done += len(grid)
             again, last_count = max(np.searchsorted(positions, done - 0.5) - 1, 0), steps.argmax() + 1
-            steps, samples = np.append(positions[again:], steps[last_count:]), np.concatenate([moved[again:], samples[last_count:]])
+            steps, samples = (
+                np.append(positions[again:], steps[last_count:]),
+                np.concatenate([moved[again:], samples[last_count:]]),
+            )

@@ -40,7 +40,9 @@ def _channels_of(arrays: dict[str, Any], path: Path) -> dict[str, Channel]:
             columns = array.T if len(array) >= array.shape[1] else array
             mend = "Save windows as x in an .npz."
             limits.require_at_most(len(columns), limits.CHANNELS, f"Channels in {path}", mend)
-            channels |= {f"{name}_{index}".lstrip("_"): Channel(column, rate_hz) for index, column in enumerate(columns)}
+            channels |= {
+                f"{name}_{index}".lstrip("_"): Channel(column, rate_hz) for index, column in enumerate(columns)
+            }
     return channels
 
 
@@ -93,7 +95,9 @@ def _tdms(path: Path) -> dict[str, Channel]:
         name = f"{channel.group_name}/{channel.name}" if repeated else channel.name
         channels[name] = Channel(samples, 1 / interval if interval else None, channel.properties.get("unit_string", ""))
     if cut and (lengths := [len(channel.samples) for channel in channels.values() if len(channel.samples)]):
-        channels = {name: channel._replace(samples=channel.samples[: min(lengths)]) for name, channel in channels.items()}
+        channels = {
+            name: channel._replace(samples=channel.samples[: min(lengths)]) for name, channel in channels.items()
+        }
     return channels
 
 
@@ -114,6 +118,8 @@ def guarded(read: Callable[[Path], Any], path: Path) -> Any:
         raise
     except Exception as error:  # each library has its own kinds of error for a damaged file
         if "pickle" in str(error) or "Python objects" in str(error):
-            raise UserError(f"{path} holds Python objects, which are never loaded: save plain numbers and text.") from None
+            raise UserError(
+                f"{path} holds Python objects, which are never loaded: save plain numbers and text."
+            ) from None
         reason = str(error).partition("\n")[0][:120]
         raise UserError(f"{path} is not a readable {path.suffix} file ({reason}): export it again.") from None

@@ -72,7 +72,9 @@ def decimal_mark(cells: Iterable[str], source: str, semicolons: bool = False) ->
         return "comma" if votes[","] > votes["."] else "point"
     doubtful = next((cell for cell in marked if "," in cell), None)
     if doubtful and not semicolons:
-        raise UserError(f"{source}: the comma in {doubtful} may mark decimals or thousands: pass --decimal=comma or point.")
+        raise UserError(
+            f"{source}: the comma in {doubtful} may mark decimals or thousands: pass --decimal=comma or point."
+        )
     return "comma" if doubtful else ""
 
 
@@ -97,7 +99,9 @@ def _spelled_numbers(text: pa.Array, decimal: str, where: str, words: collection
     if pc.any(pc.match_substring_regex(text, f"[{thousands}−]|{_SPACING}")).as_py():
         text = pc.replace_substring(pc.replace_substring_regex(text, rf"(\d){_SPACING}(\d{{3}})", r"\1\2"), "−", "-")
         stray = pc.replace_substring(text, thousands, "?")
-        text = pc.if_else(pc.match_substring_regex(text, _grouped(thousands)), pc.replace_substring(text, thousands, ""), stray)
+        text = pc.if_else(
+            pc.match_substring_regex(text, _grouped(thousands)), pc.replace_substring(text, thousands, ""), stray
+        )
     text = pc.replace_substring(text, mark, ".")
     plain = pc.match_substring_regex(text, _PLAIN)
     values = pc.if_else(plain, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)

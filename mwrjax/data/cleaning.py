@@ -43,7 +43,13 @@ class Steps(NamedTuple):
 
 
 def fit_cleaning(
-    rows: Rows, channels: tuple[str, ...], reference: np.ndarray, timed: bool, interval_s: float | None, staleness_s: float | None, train_share: float
+    rows: Rows,
+    channels: tuple[str, ...],
+    reference: np.ndarray,
+    timed: bool,
+    interval_s: float | None,
+    staleness_s: float | None,
+    train_share: float,
 ) -> Cleaning:
     """The step is the usual interval of the busiest channel. The range is that of the first `train_share` of the rows."""
     known = [np.isfinite(column) for column in rows.values.T]
@@ -53,15 +59,26 @@ def fit_cleaning(
     if not len(gaps):
         raise UserError("The training data has one time only: give a longer healthy stretch.")
     interval = max(round(interval_s * SECOND if interval_s else np.median(gaps)), 1)
-    usual = min(max(_LEAST_HELD_STEPS * interval, 3 * np.quantile(np.diff(rows.times), 0.99)), limits.HELD_STEPS * interval)
+    usual = min(
+        max(_LEAST_HELD_STEPS * interval, 3 * np.quantile(np.diff(rows.times), 0.99)), limits.HELD_STEPS * interval
+    )
     longest_gap = round(staleness_s * SECOND if staleness_s else usual)
-    limits.require_at_most(longest_gap / interval, limits.HELD_STEPS, "Steps for which data.staleness_s holds a value", "Lower it.")
+    limits.require_at_most(
+        longest_gap / interval, limits.HELD_STEPS, "Steps for which data.staleness_s holds a value", "Lower it."
+    )
     uptime = np.cumsum(np.minimum(np.diff(rows.times, prepend=rows.times[0]), longest_gap))
-    quiet = [0 if staleness_s or present.mean() > _DENSE else np.diff(uptime[present], append=uptime[-1]).max() for present in known]
+    quiet = [
+        0 if staleness_s or present.mean() > _DENSE else np.diff(uptime[present], append=uptime[-1]).max()
+        for present in known
+    ]
     # A channel that never changed in training may never report again.
-    staleness = np.where(np.array(quiet) > uptime[-1] / 4, 2**62, np.maximum(4 * np.array(quiet, np.int64), longest_gap))
+    staleness = np.where(
+        np.array(quiet) > uptime[-1] / 4, 2**62, np.maximum(4 * np.array(quiet, np.int64), longest_gap)
+    )
     readings = (column[present] for column, present in zip(rows.values.T, known, strict=True))
-    low, high = np.array([(part.min(), part.max()) for part in (r[: max(round(len(r) * train_share), 1)] for r in readings)]).T
+    low, high = np.array(
+        [(part.min(), part.max()) for part in (r[: max(round(len(r) * train_share), 1)] for r in readings)]
+    ).T
     flat = np.where(reference == 0, 1, np.abs(reference))  # a flat channel's level is its only scale
     span = np.where(high > low, high - low, flat).astype(np.float32)
     return Cleaning(channels, timed, interval, longest_gap, staleness, reference, low, span)

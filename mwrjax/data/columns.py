@@ -16,7 +16,19 @@ from mwrjax.data.options import ReadOptions
 from mwrjax.data.tables import Block, Table
 from mwrjax.messages import UserError, listed, notice
 
-_SECONDS = {"": 1, "s": 1, "sec": 1, "seconds": 1, "秒": 1, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9, "min": 60, "h": 3600}
+_SECONDS = {
+    "": 1,
+    "s": 1,
+    "sec": 1,
+    "seconds": 1,
+    "秒": 1,
+    "ms": 1e-3,
+    "us": 1e-6,
+    "μs": 1e-6,
+    "ns": 1e-9,
+    "min": 60,
+    "h": 3600,
+}
 _METRES = {"m": 1, "米": 1, "cm": 1e-2, "mm": 1e-3, "km": 1e3, "ft": 0.3048}
 _ROLES = {
     "time": r"t|time|times|time_?stamp|date_?time|date|time_?string|ts|zeit|elapsed(_time)?|epoch|seconds|时间戳?|时刻|日期|采集时间",
@@ -63,7 +75,9 @@ def _kind(column: pa.Array) -> str:
     for kind, test in (("date", cells.is_date), ("clock", cells.is_clock)):
         if sum(map(test, filled)) * 2 > len(filled):
             return kind
-    is_number = not cells.is_text(column) or any(cells.is_number(cell) or cell.casefold() in ("true", "false") for cell in filled)
+    is_number = not cells.is_text(column) or any(
+        cells.is_number(cell) or cell.casefold() in ("true", "false") for cell in filled
+    )
     return "number" if is_number else "text"
 
 
@@ -71,7 +85,11 @@ def _steady_step(table: Table, column: int) -> float | None:
     """The step of a column that rises evenly, as times and row numbers do."""
     values = cells.numbers(table.head[column], table.decimal, table.where(column), collections.Counter())
     steps = np.diff(values)
-    even = len(steps) >= 4 and steps.min() >= 0 and np.abs(values - np.linspace(values[0], values[-1], len(values))).max() <= steps.mean()
+    even = (
+        len(steps) >= 4
+        and steps.min() >= 0
+        and np.abs(values - np.linspace(values[0], values[-1], len(values))).max() <= steps.mean()
+    )
     return float(steps.mean()) if even and steps.mean() > 0 else None
 
 
@@ -90,12 +108,16 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
                 roles[column] = ""  # a current named I, a speed named n
             elif step and not roles[column] and (column == 0 or roles[0] == "index") and (step == 1 or not table.named):
                 roles[column] = "index" if step == 1 else "time"
-                notice(f"{table.where(column)} rises evenly, so it is taken for {'row numbers' if step == 1 else 'seconds'}.")
+                notice(
+                    f"{table.where(column)} rises evenly, so it is taken for {'row numbers' if step == 1 else 'seconds'}."
+                )
             elif step and column == 0 and len(kinds) == 2:
                 roles[column] = "index"
         elif kind == "number" and folded(name) == "t" and not _steady_step(table, column):
             roles[column] = ""  # a temperature
-    label = find_name(options.label_column, table.names, f"{table.source} has no column") if options.label_column else None
+    label = (
+        find_name(options.label_column, table.names, f"{table.source} has no column") if options.label_column else None
+    )
     chosen = {folded(name) for name in options.channel}
     signals = [c for c, role in enumerate(roles) if c != label and (not role or folded(table.names[c]) in chosen)]
     timed = [column for column, role in enumerate(roles) if role == "time" and column not in signals]
@@ -103,7 +125,9 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
     time = dates[:1] + clocks[:1] if dates or clocks else [column for column in timed if kinds[column] == "number"][:1]
     positions = [column for column, role in enumerate(roles) if role == "position" and column not in signals]
     if not signals:
-        raise UserError(f"{table.source} has no signal among its columns ({listed(table.names)}): name one with --channel.")
+        raise UserError(
+            f"{table.source} has no signal among its columns ({listed(table.names)}): name one with --channel."
+        )
     return Roles(signals, time, positions[0] if positions else None, label)
 
 
@@ -148,7 +172,9 @@ def _numeric_clock(table: Table, column: int) -> Callable[[Block], np.ndarray]:
 
     unit, size = unit_of(table, column).replace("utc", ""), np.nanmax(np.abs(values_of(table.head)))
     if unit not in _SECONDS:
-        raise UserError(f"{table.where(column)}: {unit!r} is not a unit of time: use one of {listed(filter(None, _SECONDS))}.")
+        raise UserError(
+            f"{table.where(column)}: {unit!r} is not a unit of time: use one of {listed(filter(None, _SECONDS))}."
+        )
     seconds = _SECONDS[unit] if unit or size < 1e11 else 1e-3 if size < 1e14 else 1e-6 if size < 1e17 else 1e-9
 
     def read(block: Block) -> np.ndarray:

@@ -76,11 +76,17 @@ def _npz_source(path: Path, stored: dict[str, np.ndarray], options: ReadOptions)
 
 
 def _ucr_source(path: Path, table: tables.Table, options: ReadOptions) -> Source:
-    rows = np.concatenate([np.stack([table.numbers(block, c) for c in range(len(block))], axis=1) for block in table.blocks()])
+    rows = np.concatenate(
+        [np.stack([table.numbers(block, c) for c in range(len(block))], axis=1) for block in table.blocks()]
+    )
     table.report_missing()
     if (rows[:, 0] != np.round(rows[:, 0])).any():
-        raise UserError(f"{path} looks like a UCR table, but its first column is not a whole-number label: add a header if it is a recording.")
-    return window_source(str(path), rows[:, 1:], [f"{label:.0f}" for label in rows[:, 0]], rate_hz=options.rate_hz, path=path)
+        raise UserError(
+            f"{path} looks like a UCR table, but its first column is not a whole-number label: add a header if it is a recording."
+        )
+    return window_source(
+        str(path), rows[:, 1:], [f"{label:.0f}" for label in rows[:, 0]], rate_hz=options.rate_hz, path=path
+    )
 
 
 def _file_source(path: Path, options: ReadOptions, channels: Sequence[str], count: int) -> Source:
@@ -90,10 +96,23 @@ def _file_source(path: Path, options: ReadOptions, channels: Sequence[str], coun
         if "x" in stored and stored["x"].ndim > 1:
             return _npz_source(path, stored, options)
     table = tables.open_table(path, options)
-    if path.suffix.lower() in tables.TEXT and not table.named and len(table.names) >= _UCR_LEAST_COLUMNS and not options.channel:
+    if (
+        path.suffix.lower() in tables.TEXT
+        and not table.named
+        and len(table.names) >= _UCR_LEAST_COLUMNS
+        and not options.channel
+    ):
         return _ucr_source(path, table, options)
     stream = stream_of(table, options, channels, count)
-    return Source(str(path), stream.whole()[None], [""], rate_hz=stream.rate_hz, channels=stream.channels, unit=stream.unit, path=path)
+    return Source(
+        str(path),
+        stream.whole()[None],
+        [""],
+        rate_hz=stream.rate_hz,
+        channels=stream.channels,
+        unit=stream.unit,
+        path=path,
+    )
 
 
 def _listed_file(manifest: Path, spelled: str) -> Path:
@@ -133,7 +152,9 @@ def _entries(path: Path, options: ReadOptions) -> list[tuple[Path, ReadOptions, 
     entries = []
     for record, rate_hz in zip(records, tables.record_numbers(records, "rate_hz", path, options), strict=True):
         if rate_hz <= 0 or folded(record.get("split", "")) not in _SPLITS:
-            raise UserError(f"{path}, row of {record['file']}: split must be train, validation or test, and rate_hz positive.")
+            raise UserError(
+                f"{path}, row of {record['file']}: split must be train, validation or test, and rate_hz positive."
+            )
         channel = tuple(re.split(r"\s*[;,]\s*", record["channel"])) if record.get("channel") else options.channel
         own = dataclasses.replace(options, channel=channel, rate_hz=float(rate_hz) if rate_hz > 0 else options.rate_hz)
         entries.append((_listed_file(path, record["file"]), own, record))
@@ -147,7 +168,9 @@ def read_sources(path: Path, options: ReadOptions, channels: Sequence[str] = (),
     for file, own_options, record in _entries(path, options):
         source = _file_source(file, own_options, channels, count)
         if count and source.samples.shape[2] != count:
-            raise UserError(f"{file} has {source.samples.shape[2]} channel(s) where {count} are needed: use data with the same sensors.")
+            raise UserError(
+                f"{file} has {source.samples.shape[2]} channel(s) where {count} are needed: use data with the same sensors."
+            )
         channels, count = channels or source.channels, source.samples.shape[2]
         limits.require_loadable(size := size + source.samples.nbytes, path)
         labels = [record["label"]] * len(source.labels) if record.get("label") else source.labels

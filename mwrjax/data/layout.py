@@ -27,7 +27,10 @@ class Layout(NamedTuple):
 def split_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
     if delimiter == SPACES:
         return [line.split() for line in lines]
-    return [[cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))] for line in lines]
+    return [
+        [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        for line in lines
+    ]
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -65,7 +68,9 @@ def _commas_are_decimal(lines: Sequence[str], bare: Sequence[str], decimal: str,
         return False
     if above:
         return True
-    raise UserError(f"{source}: {bare[0]} may be one number or two: pass --decimal=comma for one, --decimal=point for two.")
+    raise UserError(
+        f"{source}: {bare[0]} may be one number or two: pass --decimal=comma for one, --decimal=point for two."
+    )
 
 
 def _is_numbered_header(row: Row, following: Sequence[Row]) -> bool:
@@ -85,10 +90,14 @@ def _data_start(rows: Sequence[Row], width: int) -> int | None:
         found = [cells.is_value(row[column]) for column in valued if column < len(row)]
         words = [column for column in valued if column < len(row) and row[column] and not cells.is_value(row[column])]
         lone_nan = all(cell.casefold() == "nan" for cell in row)
-        return len(row) == width and (lone_nan or (any(found) and (found[0] or not words or sum(found) * 2 > len(found))))
+        return len(row) == width and (
+            lone_nan or (any(found) and (found[0] or not words or sum(found) * 2 > len(found)))
+        )
 
     def is_header(row: Row) -> bool:
-        return sum(map(bool, row)) >= width - 1 and not any(cells.is_value(cell) or cell.casefold() == "nan" for cell in row)
+        return sum(map(bool, row)) >= width - 1 and not any(
+            cells.is_value(cell) or cell.casefold() == "nan" for cell in row
+        )
 
     for position, index in enumerate(filled):
         following = [rows[later] for later in filled[position + 1 : position + 6]]

@@ -45,7 +45,9 @@ class Stream:
         return np.concatenate(parts)
 
 
-def _signal_columns(table: Table, candidates: list[int], options: ReadOptions, expected: Sequence[str] | None, count: int) -> list[int]:
+def _signal_columns(
+    table: Table, candidates: list[int], options: ReadOptions, expected: Sequence[str] | None, count: int
+) -> list[int]:
     names = [table.names[column] for column in candidates]
     if options.channel == ("all",):
         chosen = [column for column in candidates if columns.is_numeric(table, column)]
@@ -56,9 +58,13 @@ def _signal_columns(table: Table, candidates: list[int], options: ReadOptions, e
     else:
         chosen = [column for column in candidates if columns.is_numeric(table, column)] or candidates
         if count > 1 and len(chosen) == count and expected and table.named:
-            raise UserError(f"{table.source} has the channels {listed(names)}, not {listed(expected)}: give their order with --channel.")
+            raise UserError(
+                f"{table.source} has the channels {listed(names)}, not {listed(expected)}: give their order with --channel."
+            )
         if len(chosen) > 1 and not count and table.named:
-            raise UserError(f"{table.source} has several channels ({listed(names)}): choose with --channel=NAME,NAME or --channel=all.")
+            raise UserError(
+                f"{table.source} has several channels ({listed(names)}): choose with --channel=NAME,NAME or --channel=all."
+            )
     if count and len(chosen) != count:
         found = listed(table.names[column] for column in chosen)
         mend = "choose with --channel" if len(chosen) > count else "use a recording with the same sensors"
@@ -81,7 +87,9 @@ def _sampling(times: Int[np.ndarray, "rows"], source: str) -> tuple[float, float
     return cells.SECOND / next(rate for rate in rounded if abs(rate / rate_hz - 1) <= min(doubt, 0.01)), longest
 
 
-def _with_gaps(timed: Iterator[tuple[np.ndarray, np.ndarray]], interval: float, longest: float, source: str) -> Iterator[np.ndarray]:
+def _with_gaps(
+    timed: Iterator[tuple[np.ndarray, np.ndarray]], interval: float, longest: float, source: str
+) -> Iterator[np.ndarray]:
     """Puts NaN where the time column shows that samples are missing."""
     previous, missing = None, 0
     for times, values in timed:
@@ -94,7 +102,12 @@ def _with_gaps(timed: Iterator[tuple[np.ndarray, np.ndarray]], interval: float, 
             raise UserError(f"{source}: the sample rate changes part-way: split the file there.")
         if steps.max() > longest:
             skipped = np.where(steps > longest, np.round(steps / interval) - 1, 0)
-            limits.require_at_most(missing := missing + skipped.sum(), limits.GAP_SAMPLES, f"Samples missing from {source} by its times", "Mend the wrong time, or split the file.")
+            limits.require_at_most(
+                missing := missing + skipped.sum(),
+                limits.GAP_SAMPLES,
+                f"Samples missing from {source} by its times",
+                "Mend the wrong time, or split the file.",
+            )
             rows = np.arange(len(values)) + np.cumsum(skipped).astype(np.int64)
             spread = np.full((rows[-1] + 1, values.shape[1]), np.nan)
             spread[rows] = values
@@ -127,8 +140,13 @@ def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None
             first.append(entry)
             if sum(len(times) for times, _ in first) >= _RATE_ROWS:
                 break
-        interval, longest = _sampling(np.concatenate([times[:_RATE_ROWS] for times, _ in first])[:_RATE_ROWS], table.source)
-        rate_hz, blocks = float(f"{cells.SECOND / interval:.12g}"), _with_gaps(itertools.chain(first, timed), interval, longest, table.source)
+        interval, longest = _sampling(
+            np.concatenate([times[:_RATE_ROWS] for times, _ in first])[:_RATE_ROWS], table.source
+        )
+        rate_hz, blocks = (
+            float(f"{cells.SECOND / interval:.12g}"),
+            _with_gaps(itertools.chain(first, timed), interval, longest, table.source),
+        )
     else:
         blocks = map(values_of, table.blocks())
 
@@ -139,7 +157,9 @@ def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None
 
     names = tuple(table.names[column] for column in signals) if table.named else ()
     metres = None if roles.position is None else columns.metres_per_unit(table, roles.position)
-    return Stream(table.source, names, columns.unit_of(table, signals[0]), rate_hz, roles.position is not None, metres, pieces())
+    return Stream(
+        table.source, names, columns.unit_of(table, signals[0]), rate_hz, roles.position is not None, metres, pieces()
+    )
 
 
 def open_recording(path: Path, options: ReadOptions, expected: Sequence[str] | None = None, count: int = 0) -> Stream:
@@ -148,13 +168,20 @@ def open_recording(path: Path, options: ReadOptions, expected: Sequence[str] | N
 
 def require_similar(ratio: float, source: str) -> None:
     mend = "Check the unit of the time column, or give the true rate with --rate_hz."
-    limits.require_at_most(max(ratio, 1 / ratio), limits.RATE_RATIO, f"Factor between the sampling of {source} and the model's", mend)
+    limits.require_at_most(
+        max(ratio, 1 / ratio), limits.RATE_RATIO, f"Factor between the sampling of {source} and the model's", mend
+    )
 
 
-def resampled(samples: Float[np.ndarray, "pieces length channels"], ratio: float) -> Float[np.ndarray, "pieces resampled channels"]:
+def resampled(
+    samples: Float[np.ndarray, "pieces length channels"], ratio: float
+) -> Float[np.ndarray, "pieces resampled channels"]:
     """With `ratio` times as many samples, through an anti-aliasing filter."""
     import scipy.signal  # slow to import
 
     fraction = fractions.Fraction(ratio).limit_denominator(1000)
     level = np.nanmedian(samples, axis=1, keepdims=True)  # the filter's ripple would turn an offset into a tone
-    return scipy.signal.resample_poly(samples - level, fraction.numerator, fraction.denominator, axis=1, padtype="edge") + level
+    return (
+        scipy.signal.resample_poly(samples - level, fraction.numerator, fraction.denominator, axis=1, padtype="edge")
+        + level
+    )

@@ -113,7 +113,9 @@ def require_disjoint(parts: Mapping[str, Sequence[Source]]) -> None:
             content = zlib.crc32(np.ascontiguousarray(source.samples).data), source.samples.shape
             other_part, other = seen.setdefault(content, (part, source.name))
             if other_part != part:
-                raise UserError(f"{source.name} ({part}) holds the same samples as {other} ({other_part}): keep one of them.")
+                raise UserError(
+                    f"{source.name} ({part}) holds the same samples as {other} ({other_part}): keep one of them."
+                )
     training = {source.group for source in parts["train"] if source.group}
     if shared := sorted(training & {source.group for source in parts["test"]}):
         notice(f"The groups {listed(shared)} have recordings in both training and test, which can flatter the result.")

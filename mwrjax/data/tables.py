@@ -74,7 +74,11 @@ def require_file(path: Path) -> None:
 def data_files(folder: Path) -> list[Path]:
     """The readable files below a folder, in natural order, without hidden files and spreadsheet locks."""
     found = [path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()]
-    visible = [path for path in found if not any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)]
+    visible = [
+        path
+        for path in found
+        if not any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)
+    ]
     return sorted((path for path in visible if path.stem.casefold() != "readme"), key=lambda path: natural(str(path)))
 
 
@@ -110,7 +114,9 @@ def _text_columns(rows: Sequence[Row], width: int) -> Block:
     return [pa.array(column, pa.string()) for column in zip(*whole, strict=True)]
 
 
-def _table_of(source: str, rows: list[Row], layout: Layout, blocks: Callable[[], Iterator[Block]], decimal: str) -> Table:
+def _table_of(
+    source: str, rows: list[Row], layout: Layout, blocks: Callable[[], Iterator[Block]], decimal: str
+) -> Table:
     names = layout.names or [str(column) for column in range(layout.width)]
     head = _text_columns(rows[layout.start :], layout.width)
     return Table(source, names, layout.units, head, blocks, bool(layout.names), decimal)
@@ -159,14 +165,20 @@ def _text_table(path: Path, options: ReadOptions) -> Table:
 def _spreadsheet_rows(path: Path, options: ReadOptions) -> list[Row]:
     def sheets_of(path: Path) -> dict[str, list[list[Any]]]:
         book = import_extra("python_calamine", "formats").CalamineWorkbook.from_path(str(path))
-        names = [book.sheet_names[find_name(options.sheet, book.sheet_names, f"{path} has no sheet")]] if options.sheet else book.sheet_names
+        names = (
+            [book.sheet_names[find_name(options.sheet, book.sheet_names, f"{path} has no sheet")]]
+            if options.sheet
+            else book.sheet_names
+        )
         return {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python())}
 
     sheets = arrays.guarded(sheets_of, path)
     if len(sheets) != 1:
         raise UserError(f"{path} has {len(sheets)} sheets with data ({listed(sheets)}): choose one with --sheet.")
     (rows,) = sheets.values()
-    return [[str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip() for cell in row] for row in rows]
+    return [
+        [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip() for cell in row] for row in rows
+    ]
 
 
 def _spreadsheet_table(path: Path, options: ReadOptions) -> Table:
@@ -178,12 +190,20 @@ def _spreadsheet_table(path: Path, options: ReadOptions) -> Table:
 
 def _plain(batch: pa.RecordBatch) -> Block:
     wordy = (pa.types.is_dictionary, pa.types.is_large_string, pa.types.is_time, pa.types.is_string_view)
-    return [column.cast(pa.string()) if any(test(column.type) for test in wordy) else column for column in batch.columns]
+    return [
+        column.cast(pa.string()) if any(test(column.type) for test in wordy) else column for column in batch.columns
+    ]
 
 
 def arrow_table(source: str, data: pa.Table) -> Table:
     batches = [_plain(batch) for batch in data.to_batches(_BLOCK_ROWS)]
-    return Table(source, data.column_names, [""] * data.num_columns, [column[:_HEAD_LINES] for column in batches[0]], lambda: iter(batches))
+    return Table(
+        source,
+        data.column_names,
+        [""] * data.num_columns,
+        [column[:_HEAD_LINES] for column in batches[0]],
+        lambda: iter(batches),
+    )
 
 
 def _parquet_table(path: Path) -> Table:
@@ -204,7 +224,9 @@ def _array_table(path: Path, options: ReadOptions) -> Table:
     shapes = {name: (len(channel.samples), channel.rate_hz) for name, channel in channels.items()}
     if len(set(shapes.values())) > 1:
         if not options.channel:
-            raise UserError(f"{path} holds channels of different lengths or rates ({listed(channels)}): choose with --channel.")
+            raise UserError(
+                f"{path} holds channels of different lengths or rates ({listed(channels)}): choose with --channel."
+            )
         wanted = list(shapes.values())[find_name(options.channel[0], list(shapes), f"{path} has no channel")]
         channels = {name: channel for name, channel in channels.items() if shapes[name] == wanted}
     first = next(iter(channels.values()))
@@ -246,16 +268,22 @@ def read_records(
     if delimiter:
         rows = split_rows("".join(itertools.chain(taken, blocks)).split("\n"), delimiter)
     if long := next((row for row in rows[index + 1 :] if any(row[len(keys) :])), None):
-        raise UserError(f"{path}: the row {listed(long)} has more cells than the header: quote cells that hold the separator.")
+        raise UserError(
+            f"{path}: the row {listed(long)} has more cells than the header: quote cells that hold the separator."
+        )
     body = (row + [""] * len(keys) for row in rows[index + 1 :] if any(row) and not row[0].startswith("#"))
     return [{key: cell for key, cell in zip(keys, row, strict=False) if key} for row in body]
 
 
-def record_numbers(records: Sequence[Mapping[str, str]], key: str, path: Path, options: ReadOptions) -> Float[np.ndarray, "rows"]:
+def record_numbers(
+    records: Sequence[Mapping[str, str]], key: str, path: Path, options: ReadOptions
+) -> Float[np.ndarray, "rows"]:
     """One column of `read_records` as numbers, with NaN for an empty cell."""
     column, where = [record.get(key, "") for record in records], f"{path}, column {key}"
     words: collections.Counter[str] = collections.Counter()
-    values = cells.numbers(pa.array(column, pa.string()), options.decimal or cells.decimal_mark(column, where), where, words)
+    values = cells.numbers(
+        pa.array(column, pa.string()), options.decimal or cells.decimal_mark(column, where), where, words
+    )
     if wrong := [word for word in words if word != "empty"]:
         raise UserError(f"{where}: {wrong[0]!r} is not a number: mend the cell.")
     return values

@@ -19,7 +19,21 @@ from mwrjax.messages import UserError, listed, notice
 
 BAD = np.inf  # a historian's word in place of a number: the channel is out until its next value
 
-_TAGS = ("tag", "tagname", "tag_name", "varname", "name", "channel", "sensor", "variable", "signal", "point", "metric", "测点", "点名")
+_TAGS = (
+    "tag",
+    "tagname",
+    "tag_name",
+    "varname",
+    "name",
+    "channel",
+    "sensor",
+    "variable",
+    "signal",
+    "point",
+    "metric",
+    "测点",
+    "点名",
+)
 _VALUES = ("value", "varvalue", "val", "reading", "值", "数值")
 _QUALITIES = ("quality", "validity", "status", "质量")
 _BETWEEN_FILES = 10 * limits.HELD_STEPS * cells.SECOND  # files without times are set this far apart
@@ -51,14 +65,20 @@ class Feed:
 def _long_columns(table: Table) -> tuple[int, int, int | None] | None:
     """The tag, value and quality columns of a long export."""
     names = [folded(name) for name in table.names]
-    tag, value, quality = (next((names.index(name) for name in kind if name in names), None) for kind in (_TAGS, _VALUES, _QUALITIES))
+    tag, value, quality = (
+        next((names.index(name) for name in kind if name in names), None) for kind in (_TAGS, _VALUES, _QUALITIES)
+    )
     return None if tag is None or value is None else (tag, value, quality)
 
 
 def _channel_names(table: Table, options: ReadOptions, trained: Sequence[str]) -> list[str]:
     if long := _long_columns(table):
         tags = (pc.unique(cells.texts(block[long[0]])).to_pylist() for block in table.blocks())
-        return list(trained) if table.live else [tag for tag in dict.fromkeys(t for part in tags for t in part) if tag and tag[0] != "$"]
+        return (
+            list(trained)
+            if table.live
+            else [tag for tag in dict.fromkeys(t for part in tags for t in part) if tag and tag[0] != "$"]
+        )
     signals = columns.find_roles(table, options).signals
     names = [table.names[column] for column in signals]
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
@@ -67,7 +87,9 @@ def _channel_names(table: Table, options: ReadOptions, trained: Sequence[str]) -
         return names
     numeric = set(filter(lambda column: columns.is_numeric(table, column), signals))
     for block in table.blocks() if len(numeric) < len(signals) else ():  # a change-only column may start late
-        later = dataclasses.replace(table, head=[column.filter(pc.not_equal(cells.texts(column), ""))[:1000] for column in block])
+        later = dataclasses.replace(
+            table, head=[column.filter(pc.not_equal(cells.texts(column), ""))[:1000] for column in block]
+        )
         numeric |= {column for column in signals if columns.is_numeric(later, column)}
     if wordy := [table.names[column] for column in signals if column not in numeric]:
         notice(f"{table.source}: the columns {listed(wordy)} hold no numbers and are left out.")
@@ -86,10 +108,14 @@ def _labels(table: Table, block: Block, column: int | None) -> np.ndarray:
 
 def _long_values(table: Table, block: Block, long: tuple[int, int, int | None], channels: Sequence[str]) -> np.ndarray:
     tags = cells.texts(block[long[0]]).dictionary_encode()
-    places = np.array([next(iter(matches(tag, channels)), -1) for tag in tags.dictionary.to_pylist()])[tags.indices.to_numpy()]
+    places = np.array([next(iter(matches(tag, channels)), -1) for tag in tags.dictionary.to_pylist()])[
+        tags.indices.to_numpy()
+    ]
     readings = np.nan_to_num(table.numbers(block, long[1]), nan=BAD)
     if long[2] is not None:
-        marks = r"(?i)^bad" if folded(table.names[long[2]]) != "validity" else r"^0$"  # 0 is good in OPC UA, and bad in WinCC
+        marks = (
+            r"(?i)^bad" if folded(table.names[long[2]]) != "validity" else r"^0$"
+        )  # 0 is good in OPC UA, and bad in WinCC
         readings[pc.match_substring_regex(cells.texts(block[long[2]]), marks).to_numpy(zero_copy_only=False)] = BAD
     values = np.full((len(places), len(channels)), np.nan)
     values[np.flatnonzero(places >= 0), places[places >= 0]] = readings[places >= 0]
@@ -103,7 +129,9 @@ def _small_blocks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
             yield [column[start : start + rows] for column in block]
 
 
-def _table_rows(table: Table, options: ReadOptions, channels: Sequence[str], first_number: int, first_time: int) -> Iterator[Rows]:
+def _table_rows(
+    table: Table, options: ReadOptions, channels: Sequence[str], first_number: int, first_time: int
+) -> Iterator[Rows]:
     roles, long = columns.find_roles(table, options), _long_columns(table)
     if long and not roles.time:
         raise UserError(f"{table.source} has tags and values but no time column: export the times too.")
@@ -118,7 +146,11 @@ def _table_rows(table: Table, options: ReadOptions, channels: Sequence[str], fir
             values = _long_values(table, block, long, channels)
         else:
             values = np.array([nothing if column is None else table.numbers(block, column) for column in places]).T
-        times = clock(block) if clock else first_time + numbers * round(cells.SECOND / (options.rate_hz or table.rate_hz or 1))
+        times = (
+            clock(block)
+            if clock
+            else first_time + numbers * round(cells.SECOND / (options.rate_hz or table.rate_hz or 1))
+        )
         rows = Rows(times, values, first_number + numbers, _labels(table, block, roles.label))
         usable = times != cells.NO_TIME
         untimed += np.count_nonzero(~usable)
@@ -152,7 +184,9 @@ def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = ()) -> 
     return feed_of(first.source if len(files) == 1 else str(path), opened, options, trained)
 
 
-def feed_of(source: str, opened: Callable[[], Iterator[Table]], options: ReadOptions, trained: Sequence[str] = ()) -> Feed:
+def feed_of(
+    source: str, opened: Callable[[], Iterator[Table]], options: ReadOptions, trained: Sequence[str] = ()
+) -> Feed:
     found: dict[str, str] = {}
     clocks = set()
     for table in opened():
@@ -160,17 +194,29 @@ def feed_of(source: str, opened: Callable[[], Iterator[Table]], options: ReadOpt
         clashing = len({folded(name) for name in names}) < len(names) and not _long_columns(table)
         found = {name if clashing else folded(name): name for name in names} | found
         time = columns.find_roles(table, options).time
-        clocks.add("dates" if columns.has_dates(table, time) else "seconds" if time or options.rate_hz or table.rate_hz else "none")
+        clocks.add(
+            "dates"
+            if columns.has_dates(table, time)
+            else "seconds"
+            if time or options.rate_hz or table.rate_hz
+            else "none"
+        )
     if len(clocks) > 1:
         raise UserError(f"The tables in {source} do not all have the same kind of time column: give them one.")
     names = sorted(found.values(), key=tables.natural)
     if missing := [name for name in trained if not matches(name, names)]:
         raise UserError(f"{source} lacks the channel {listed(missing)}, which the detector was trained on: add it.")
-    chosen = [names[find_name(name, names, f"{source} has no channel")] for name in options.channel if name != "all" and not trained]
+    chosen = [
+        names[find_name(name, names, f"{source} has no channel")]
+        for name in options.channel
+        if name != "all" and not trained
+    ]
     channels = tuple(trained or sorted(chosen, key=tables.natural) or names)
     limits.require_at_most(len(channels), limits.CHANNELS, f"Channels in {source}", "Choose some with --channel.")
     if len(channels) < 2:
-        raise UserError(f"{source} has {len(channels)} sensor channel(s) ({listed(channels)}): the detector needs at least 2.")
+        raise UserError(
+            f"{source} has {len(channels)} sensor channel(s) ({listed(channels)}): the detector needs at least 2."
+        )
 
     def blocks() -> Iterator[Rows]:
         number = time = 0
@@ -201,7 +247,9 @@ def relative(rows: Rows, reference: Float[np.ndarray, "channels"]) -> Rows:
     return rows._replace(values=np.where(values == BAD, BAD, values.clip(-1e30, 1e30)).astype(np.float32))
 
 
-def load(feed: Feed, reference: Float[np.ndarray, "channels"] | None = None) -> tuple[Rows, Float[np.ndarray, "channels"]]:
+def load(
+    feed: Feed, reference: Float[np.ndarray, "channels"] | None = None
+) -> tuple[Rows, Float[np.ndarray, "channels"]]:
     """All rows, sorted, merged and `relative`. Without a reference, each channel's first values give one."""
     choose = reference is None
     level = np.full(len(feed.channels), np.nan) if reference is None else reference
@@ -233,7 +281,10 @@ def load(feed: Feed, reference: Float[np.ndarray, "channels"] | None = None) -> 
 def _merged_in_place(rows: Rows) -> Rows:
     start = done = 0
     while start < len(rows.times):
-        stop = np.searchsorted(rows.times[start:], rows.times[min(start + (1 << 18), len(rows.times)) - 1], "right") + start
+        stop = (
+            np.searchsorted(rows.times[start:], rows.times[min(start + (1 << 18), len(rows.times)) - 1], "right")
+            + start
+        )
         part = merged(rows.take(slice(start, stop)))
         for field, values in zip(rows, part, strict=True):
             field[done : done + len(values)] = values

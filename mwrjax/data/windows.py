@@ -36,9 +36,13 @@ def window_length(sources: Sequence[Source], configured: int) -> int:
 def require_sliceable(source: Source, window: int) -> None:
     length = source.samples.shape[1]
     if source.continuous and length < window:
-        raise UserError(f"{source.name} has {length} samples, fewer than one window of {window}: use a longer recording, or train with a shorter --config.data.window.")
+        raise UserError(
+            f"{source.name} has {length} samples, fewer than one window of {window}: use a longer recording, or train with a shorter --config.data.window."
+        )
     if not source.continuous and length != window:
-        raise UserError(f"{source.name} has windows of {length} samples{'' if source.stretch == 1 else ' once resampled'} where {window} are needed: cut them to that length.")
+        raise UserError(
+            f"{source.name} has windows of {length} samples{'' if source.stretch == 1 else ' once resampled'} where {window} are needed: cut them to that length."
+        )
 
 
 def levelled(windows: Float[np.ndarray, "windows length channels"]) -> Float[np.ndarray, "windows length channels"]:
@@ -58,14 +62,18 @@ def has_signal(x: Float[np.ndarray, "windows length channels"]) -> Bool[np.ndarr
     return np.isfinite(spread) & (spread > 0)
 
 
-def into_records(x: Float[np.ndarray, "samples ..."], size: int) -> tuple[Int[np.ndarray, "records"], Float[np.ndarray, "records size ..."]]:
+def into_records(
+    x: Float[np.ndarray, "samples ..."], size: int
+) -> tuple[Int[np.ndarray, "records"], Float[np.ndarray, "records size ..."]]:
     """Equal records that cover `x`, and their starts. The last overlaps the one before."""
     size = min(size, len(x))
     starts = np.minimum(np.arange(0, len(x), size), len(x) - size)
     return starts, np.stack([x[start : start + size] for start in starts])
 
 
-def from_records(starts: Int[np.ndarray, "records"], records: Float[np.ndarray, "records size ..."]) -> Float[np.ndarray, "samples ..."]:
+def from_records(
+    starts: Int[np.ndarray, "records"], records: Float[np.ndarray, "records size ..."]
+) -> Float[np.ndarray, "samples ..."]:
     return np.concatenate([*records[:-1], records[-1, (len(starts) - 1) * records.shape[1] - starts[-1] :]])
 
 
@@ -81,5 +89,7 @@ def slice_windows(sources: Sequence[Source], window: int, hop: int, classes: Seq
         else:
             cut, start = source.samples, np.arange(len(source.samples))
         limits.require_loadable(size := size + 4 * cut.size, f"the windows of {source.name}")
-        parts.append(Windows(levelled(cut), np.broadcast_to(y, len(cut)), np.full(len(cut), source.name, object), start))
+        parts.append(
+            Windows(levelled(cut), np.broadcast_to(y, len(cut)), np.full(len(cut), source.name, object), start)
+        )
     return parts[0] if len(parts) == 1 else Windows(*map(np.concatenate, zip(*parts, strict=True)))

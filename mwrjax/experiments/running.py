@@ -40,7 +40,10 @@ class SweepJournal(FolderJournal):
         with filelock.FileLock(folder / ".lock"):
             yield (journal := FolderJournal(folder))
         stages = {record["stage"] for record in journal.records}
-        write_metrics(self.folder, journal.records + [record for record in read_metrics(self.folder) if record["stage"] not in stages])
+        write_metrics(
+            self.folder,
+            journal.records + [record for record in read_metrics(self.folder) if record["stage"] not in stages],
+        )
 
 
 def trial_folder(sweep_folder: Path, trial: Trial) -> Path:
@@ -55,9 +58,15 @@ def _train_together(trials: list[Trial], inputs: Inputs, folder: Path, tensorboa
     journal = SweepJournal(folder / "shared" / f"{trials[0].name}__x{len(trials)}", folder, tensorboard)
     with run_folder.claimed(journal.folder, config, parts.fingerprint()):
         together = fit_classifier(config, parts, journal)
-    facts = {"seconds": (time.perf_counter() - started) / len(trials), "notices": [*notices, "The curves are means over the seeds trained together."]}
+    facts = {
+        "seconds": (time.perf_counter() - started) / len(trials),
+        "notices": [*notices, "The curves are means over the seeds trained together."],
+    }
     for member, trial in enumerate(trials):
-        own, params = trial_folder(folder, trial), jax.tree.map(lambda leaf, at=member: leaf[at : at + 1], together.params)
+        own, params = (
+            trial_folder(folder, trial),
+            jax.tree.map(lambda leaf, at=member: leaf[at : at + 1], together.params),
+        )
         with run_folder.claimed(own, trial.config, parts.fingerprint()):
             alone = dataclasses.replace(together, config=trial.config, params=params)
             alone.save(own)
@@ -66,7 +75,14 @@ def _train_together(trials: list[Trial], inputs: Inputs, folder: Path, tensorboa
             run_folder.save_results(own, results | facts, evidence)
 
 
-def run_trials(trials: list[Trial], inputs: Inputs, folder: Path, tensorboard: bool, announce: Callable[[Trial], None], together: bool | None = None) -> None:
+def run_trials(
+    trials: list[Trial],
+    inputs: Inputs,
+    folder: Path,
+    tensorboard: bool,
+    announce: Callable[[Trial], None],
+    together: bool | None = None,
+) -> None:
     """A finished trial is skipped. A failed one leaves `error.txt`, and is tried again next time."""
     together = not runtime.on_cpu() if together is None else together
     for cell in cells(trials):
@@ -125,7 +141,10 @@ def estimate_seconds(trials: list[Trial], inputs: Inputs) -> list[float]:
     rehearsed: dict[tuple[object, ...], tuple[float, float]] = {}
     seconds = []
     for trial in trials:
-        kind = (trial.config.model, *(trial.config[stage].steps for stage in ("pretrain", "finetune", "train") if stage in trial.config))
+        kind = (
+            trial.config.model,
+            *(trial.config[stage].steps for stage in ("pretrain", "finetune", "train") if stage in trial.config),
+        )
         seen = kind in rehearsed
         rehearsed[kind] = rehearsed.get(kind) or _rehearse(trial.config, inputs)
         seconds.append(rehearsed[kind][seen])

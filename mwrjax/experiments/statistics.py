@@ -37,7 +37,9 @@ def by_cell(results: SweepResults, figure: str) -> dict[Cell, dict[int, float]]:
 
 
 def main_figure(results: SweepResults) -> tuple[str, str] | None:
-    return next(((figure, title) for figure, title in _TITLES.items() if any(figure in row for row in results.rows)), None)
+    return next(
+        ((figure, title) for figure, title in _TITLES.items() if any(figure in row for row in results.rows)), None
+    )
 
 
 def mean_and_spread(values: Sequence[float], factor: float = 100) -> str:
@@ -78,7 +80,9 @@ def _differences(values: dict[Cell, dict[int, float]], axes: Sequence[str]) -> R
 def _per_class(results: SweepResults) -> ResultTable:
     figures = list(dict.fromkeys(key for row in results.rows for key in row if key.startswith("f1_")))
     columns = [by_cell(results, figure) for figure in figures]
-    rows = [[", ".join(cell), *(mean_and_spread(list(column[cell].values())) for column in columns)] for cell in columns[0]]
+    rows = [
+        [", ".join(cell), *(mean_and_spread(list(column[cell].values())) for column in columns)] for cell in columns[0]
+    ]
     return ResultTable("F1 of each class, %", ["", *(figure.removeprefix("f1_") for figure in figures)], rows)
 
 
@@ -88,10 +92,18 @@ def result_tables(results: SweepResults) -> list[ResultTable]:
     for figure, title in (_TITLES | {"seconds": "Run time, s"}).items():
         if any((values := by_cell(results, figure)).values()):
             factor = 1 if figure == "seconds" else 100
-            tables.append(_pivot(title, results.axes, {cell: mean_and_spread(list(seeds.values()), factor) for cell, seeds in values.items()}))
+            tables.append(
+                _pivot(
+                    title,
+                    results.axes,
+                    {cell: mean_and_spread(list(seeds.values()), factor) for cell, seeds in values.items()},
+                )
+            )
             if len(tables) == 1 and figure != "seconds" and len(tables[0].rows) > 1:
                 tables.append(_differences(values, results.axes))
             if figure == "test_accuracy":
-                errors = {cell: mean_and_spread([1 - value for value in seeds.values()]) for cell, seeds in values.items()}
+                errors = {
+                    cell: mean_and_spread([1 - value for value in seeds.values()]) for cell, seeds in values.items()
+                }
                 tables.append(_pivot("Test error, %", results.axes, errors))
     return tables + ([_per_class(results)] if any("macro_f1" in row for row in results.rows) else [])

@@ -57,7 +57,10 @@ def claim(folder: Path, name: str, trials: list[Trial], inputs: Inputs) -> None:
         for trial in trials:
             if ((own := trial_folder(folder, trial)) / "config.json").exists():
                 run_folder.require_same_config(own, trial.config)
-        listing = [{"trial": trial.name, "levels": trial.levels, "overrides": trial.overrides, "seed": trial.config.seed} for trial in trials]
+        listing = [
+            {"trial": trial.name, "levels": trial.levels, "overrides": trial.overrides, "seed": trial.config.seed}
+            for trial in trials
+        ]
         plan = {"format_version": run_folder.FORMAT_VERSION, "name": name, "data_fingerprint": data}
         write_json(folder / _PLAN, plan | {"data": inputs.data and str(inputs.data), "trials": listing})
 
@@ -73,12 +76,27 @@ class SweepResults:
 def _row(folder: Path, entry: dict[str, Any]) -> dict[str, Any]:
     own = folder / entry["trial"]
     overrides = {key: str(value) for key, value in entry["overrides"].items()}
-    row = {"trial": entry["trial"]} | entry["levels"] | overrides | entry["levels"] | {"seed": entry["seed"], "status": "pending"}
+    row = (
+        {"trial": entry["trial"]}
+        | entry["levels"]
+        | overrides
+        | entry["levels"]
+        | {"seed": entry["seed"], "status": "pending"}
+    )
     if not (own / "results.json").exists():
-        return row | ({"status": "failed", "error": (own / "error.txt").read_text().strip()} if (own / "error.txt").exists() else {})
+        return row | (
+            {"status": "failed", "error": (own / "error.txt").read_text().strip()}
+            if (own / "error.txt").exists()
+            else {}
+        )
     results = read_json(own / "results.json")
     per_class = {f"f1_{name}": figures["f1"] for name, figures in results.get("per_class", {}).items()}
-    return row | {"status": "done"} | {name: results[name] for name in _FIGURES if results.get(name) is not None} | per_class
+    return (
+        row
+        | {"status": "done"}
+        | {name: results[name] for name in _FIGURES if results.get(name) is not None}
+        | per_class
+    )
 
 
 def gather(folder: Path) -> SweepResults:

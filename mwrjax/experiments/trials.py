@@ -32,8 +32,13 @@ class Trial:
 def plan_trials(sweep: ConfigDict, flags: Mapping[str, Any], own_data: bool) -> list[Trial]:
     """Every combination of levels, for each seed. `flags` set the sweep's `seeds` and `base`, or else every trial's keys."""
     if sweep.task != "sweep":
-        raise UserError("This config describes one run: use mwrjax train, or wrap it with mwrjax.config.defaults.sweep.")
-    plan = resolved(ConfigDict({"seeds": sweep.seeds, "base": sweep.base}), {key: flags[key] for key in ("seeds", "base") if key in flags})
+        raise UserError(
+            "This config describes one run: use mwrjax train, or wrap it with mwrjax.config.defaults.sweep."
+        )
+    plan = resolved(
+        ConfigDict({"seeds": sweep.seeds, "base": sweep.base}),
+        {key: flags[key] for key in ("seeds", "base") if key in flags},
+    )
     everywhere = {key: value for key, value in flags.items() if key not in plan}
     axes: dict[str, dict[str, dict[str, Any]]] = {}
     for axis, level, changes in sweep.levels:

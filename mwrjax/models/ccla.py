@@ -82,5 +82,7 @@ class CCLA(nn.Module):
     def __call__(self, frames: Float[Array, "frames side side matrices"]) -> Reconstruction:
         dropout = nn.Dropout(self.dropout, deterministic=not self.has_rng("example"), rng_collection="example")
         levels = Encoder(self.widths, name="encoder")(frames)
-        hidden = [dropout(ConvLSTM(x.shape[-1], self.sequence, name=f"lstm_{index}")(x)) for index, x in enumerate(levels)]
+        hidden = [
+            dropout(ConvLSTM(x.shape[-1], self.sequence, name=f"lstm_{index}")(x)) for index, x in enumerate(levels)
+        ]
         return matrix_error(frames, Decoder(self.widths, frames.shape[1], frames.shape[-1], name="decoder")(hidden))

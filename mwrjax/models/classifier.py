@@ -68,7 +68,11 @@ class Classifier(nn.Module):
     def __call__(self, window: Float[Array, "length channels"]) -> Output:
         encoded = self.encoder(window)
         features, penalty = encoded if isinstance(encoded, tuple) else (encoded, jnp.zeros(()))
-        head = RelationHead(self.classes, name="head") if self.heads.relation else MLP((*self.heads.hidden, self.classes), name="head")
+        head = (
+            RelationHead(self.classes, name="head")
+            if self.heads.relation
+            else MLP((*self.heads.hidden, self.classes), name="head")
+        )
         return Output(*head(features), MLP(self.heads.projection, name="projection")(features)[0], penalty)
 
 

@@ -30,7 +30,9 @@ class ConvLSTM(nn.Module):
     size: int = 2
 
     @nn.compact
-    def __call__(self, frames: Float[Array, "frames height width channels"]) -> Float[Array, "sequences height width features"]:
+    def __call__(
+        self, frames: Float[Array, "frames height width channels"]
+    ) -> Float[Array, "sequences height width features"]:
         """Each sequence's last hidden state."""
         count = len(frames) - self.sequence + 1
         drives = Conv2D(4 * self.features, self.size, name="input")(frames)
@@ -45,6 +47,8 @@ class ConvLSTM(nn.Module):
             recurrent = conv2d(state[1].reshape(count, *frames.shape[1:3], -1), kernel)
             return lstm_update(state[0], drive + recurrent.reshape(-1, gates)), None
 
-        first = lstm_update(jnp.zeros((1, self.features), drives.dtype), drives[: count * pixels])  # a zero state needs no convolution
+        first = lstm_update(
+            jnp.zeros((1, self.features), drives.dtype), drives[: count * pixels]
+        )  # a zero state needs no convolution
         hidden = jax.lax.scan(step, first, np.arange(1, self.sequence), unroll=True)[0][1]
         return hidden.reshape(count, *frames.shape[1:3], -1)

@@ -11,8 +11,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mwrjax.runtime import on_cpu
-
 
 def conv1d(
     x: Float[Array, "length channels"], kernel: Float[Array, "taps channels features"], stride: int = 1
@@ -31,14 +29,14 @@ def conv1d(
 def conv2d(
     x: Float[Array, "images height width channels"], kernel: Float[Array, "k k channels features"], stride: int = 1
 ) -> Float[Array, "images rows columns features"]:
-    if not on_cpu():
-        return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
     padding = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], (stride, stride), "SAME")
     padded = jnp.pad(x, ((0, 0), *padding, (0, 0)))
     height, width = x.shape[1:3]
     offsets = itertools.product(range(len(kernel)), repeat=2)
     patches = jnp.concatenate([padded[:, i : i + height : stride, j : j + width : stride] for i, j in offsets], axis=-1)
-    return (patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])).reshape(*patches.shape[:3], -1)
+    return (patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])).reshape(
+        *patches.shape[:3], -1
+    )
 
 
 class Conv1D(nn.Module):

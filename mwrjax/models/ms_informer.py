@@ -93,6 +93,8 @@ class MSInformer(nn.Module):
         for index in range(self.layers):
             if self.distil and index:
                 x = Distil(name=f"distil_{index}")(x)
-            x = InformerLayer(self.heads, self.feed_forward, sparse, self.key_sample, self.factor, name=f"layer_{index}")(x)
+            x = InformerLayer(
+                self.heads, self.feed_forward, sparse, self.key_sample, self.factor, name=f"layer_{index}"
+            )(x)
         # Table 1's average pool before the global mean changes nothing, so it is left out.
         return jnp.concatenate([pool(x, axis=0) for pool in choose("model.pooling", self.pooling, POOLS)])

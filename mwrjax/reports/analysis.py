@@ -18,7 +18,10 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
     rate, unit = analysis.rate_hz or 1, analysis.unit or "recorded units"
     seconds, hertz = ("s", "Hz") if analysis.rate_hz else ("samples", "cycles per sample")
     time, frequency, trace = f"time, {seconds}", f"frequency, {hertz}", channel.trace
-    blocks += [page.heading(f"Channel {channel.name}"), page.bullets(channel.findings or ["No mains hum, strand wave, clipping or dropout was found."])]
+    blocks += [
+        page.heading(f"Channel {channel.name}"),
+        page.bullets(channel.findings or ["No mains hum, strand wave, clipping or dropout was found."]),
+    ]
 
     swing = np.nan_to_num(channel.denoised - np.nanmean(channel.denoised))
     strongest = _SWING * int(np.abs(swing[: len(swing) // _SWING * _SWING].reshape(-1, _SWING).mean(1)).argmax())
@@ -30,9 +33,13 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
                 draw_trace(each, values[shown], 1 / rate, shown.start / rate, colour)
             each.set(xlabel=time, ylabel=unit)
 
-    with figure(blocks, "The spectrum, the autocorrelation and the amplitude distribution with its normal fit.", 2, 2, 5.4) as (fft, welch, lags, spread):
+    with figure(
+        blocks, "The spectrum, the autocorrelation and the amplitude distribution with its normal fit.", 2, 2, 5.4
+    ) as (fft, welch, lags, spread):
         edges = np.unique(np.linspace(0, len(channel.amplitudes), 1500, endpoint=False).astype(int))
-        fft.plot(edges * rate / 2 / (len(channel.amplitudes) - 1), np.maximum.reduceat(channel.amplitudes, edges), color=BLUE)
+        fft.plot(
+            edges * rate / 2 / (len(channel.amplitudes) - 1), np.maximum.reduceat(channel.amplitudes, edges), color=BLUE
+        )
         fft.set(title="FFT", xlabel=frequency, ylabel=f"amplitude, {unit}")
         welch.plot(np.linspace(0, rate / 2, len(channel.psd))[1:], 10 * np.log10(channel.psd[1:] + 1e-30), color=BLUE)
         welch.set(title="Welch PSD", xlabel=frequency, ylabel=f"dB re 1 ({unit})²/({hertz})")
@@ -44,27 +51,59 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
         spread.stairs(density, bins, fill=True, color=BLUE)
         if sigma := known.std():
             levels = np.linspace(bins[0], bins[-1], 400)
-            spread.plot(levels, np.exp(-0.5 * ((levels - known.mean()) / sigma) ** 2) / (sigma * np.sqrt(2 * np.pi)), color=RED)
-        spread.set(title=f"Mean {known.mean():.5g}, standard deviation {sigma:.3g}", xlabel=unit, ylabel=f"density, 1/({unit})")
+            spread.plot(
+                levels, np.exp(-0.5 * ((levels - known.mean()) / sigma) ** 2) / (sigma * np.sqrt(2 * np.pi)), color=RED
+            )
+        spread.set(
+            title=f"Mean {known.mean():.5g}, standard deviation {sigma:.3g}", xlabel=unit, ylabel=f"density, 1/({unit})"
+        )
 
     with figure(blocks, "The short-time Fourier transform: Hamming windows that overlap by half.", height=3) as (axes,):
-        image = axes.imshow(channel.stft_db, origin="lower", aspect="auto", extent=(0, len(trace) / rate, 0, rate / 2), vmin=np.quantile(channel.stft_db, 0.1), interpolation="none")
+        image = axes.imshow(
+            channel.stft_db,
+            origin="lower",
+            aspect="auto",
+            extent=(0, len(trace) / rate, 0, rate / 2),
+            vmin=np.quantile(channel.stft_db, 0.1),
+            interpolation="none",
+        )
         axes.figure.colorbar(image, label=f"dB re 1 ({unit})²/({hertz})")
         axes.set(xlabel=time, ylabel=frequency)
 
     units = [unit] * 4 + ["", "", "dB", "dB", seconds, seconds]
-    rows = [[name.removesuffix("_db").replace("_", " "), float(value), own] for name, value, own in zip(FEATURE_NAMES, channel.features, units, strict=True)]
-    blocks.append(page.table(["feature", "value", "unit"], rows, "The ten features: medians over the records of the raw signal."))
+    rows = [
+        [name.removesuffix("_db").replace("_", " "), float(value), own]
+        for name, value, own in zip(FEATURE_NAMES, channel.features, units, strict=True)
+    ]
+    blocks.append(
+        page.table(["feature", "value", "unit"], rows, "The ten features: medians over the records of the raw signal.")
+    )
 
 
 def write_analysis_report(folder: Path, analysis: Analysis) -> tuple[str, str]:
     samples, first = len(analysis.channels[0].trace), analysis.channels[0]
-    conclusion = f"{samples / analysis.rate_hz:,.1f} s at {analysis.rate_hz:g} Hz" if analysis.rate_hz else f"{samples:,} samples"
-    faulty = [channel.name for channel in analysis.channels if any(text.startswith(("Clipping", "Dropouts")) for text in channel.findings)]
+    conclusion = (
+        f"{samples / analysis.rate_hz:,.1f} s at {analysis.rate_hz:g} Hz"
+        if analysis.rate_hz
+        else f"{samples:,} samples"
+    )
+    faulty = [
+        channel.name
+        for channel in analysis.channels
+        if any(text.startswith(("Clipping", "Dropouts")) for text in channel.findings)
+    ]
     conclusion += ", with clipping or dropouts" if faulty else ", without clipping or dropouts"
     detail = " ".join(next((channel for channel in analysis.channels if channel.name in faulty), first).findings)
     blocks: list[Block] = []
     for channel in analysis.channels:
         _channel(blocks, analysis, channel)
-    page.write_page(folder / "report.html", f"Signal analysis: {analysis.source}", conclusion, detail, blocks, analysis.notices, "doubt" if faulty else "plain")
+    page.write_page(
+        folder / "report.html",
+        f"Signal analysis: {analysis.source}",
+        conclusion,
+        detail,
+        blocks,
+        analysis.notices,
+        "doubt" if faulty else "plain",
+    )
     return conclusion, detail

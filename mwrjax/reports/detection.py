@@ -31,7 +31,10 @@ _FIGURES = {
 def evaluation_blocks(summary: dict[str, Any]) -> list[Block]:
     if "faults" not in summary:
         return []
-    return [page.heading("Against the known faults"), page.facts({title: summary[key] for key, title in _FIGURES.items()})]
+    return [
+        page.heading("Against the known faults"),
+        page.facts({title: summary[key] for key, title in _FIGURES.items()}),
+    ]
 
 
 def _label_times(axes: Any, found: Detection) -> None:
@@ -42,7 +45,11 @@ def _label_times(axes: Any, found: Detection) -> None:
     def label(place: float, _: int) -> str:
         if found.clock == "none" or not 0 <= place < len(times):
             return f"{place:.0f}" if found.clock == "none" else ""
-        return str(time_texts(times[int(place)][None] // SECOND * SECOND, found.clock)[0]).replace(" ", "\n").removesuffix(".0")
+        return (
+            str(time_texts(times[int(place)][None] // SECOND * SECOND, found.clock)[0])
+            .replace(" ", "\n")
+            .removesuffix(".0")
+        )
 
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(label))
@@ -51,13 +58,23 @@ def _label_times(axes: Any, found: Detection) -> None:
 
 def _spans(axes: Any, spans: list[tuple[int, int]], bottom: float, height: float, colour: str, alpha: float) -> None:
     ranges = [(start, stop - start) for start, stop in spans]
-    axes.broken_barh(ranges, (bottom, height), transform=axes.get_xaxis_transform(), color=colour, alpha=alpha, rasterized=len(spans) > 500)
+    axes.broken_barh(
+        ranges,
+        (bottom, height),
+        transform=axes.get_xaxis_transform(),
+        color=colour,
+        alpha=alpha,
+        rasterized=len(spans) > 500,
+    )
 
 
 def _overview(blocks: list[Block], found: Detection) -> None:
     assert found.score is not None
     threshold = found.detector.threshold
-    caption = "The score, with the threshold as a line and the events shaded." + " Grey bars mark the known faults." * bool(found.faults)
+    caption = (
+        "The score, with the threshold as a line and the events shaded."
+        + " Grey bars mark the known faults." * bool(found.faults)
+    )
     with figure(blocks, caption, height=3.2) as (axes,):
         draw_trace(axes, np.maximum(found.score, threshold / 20))
         axes.axhline(threshold, color=RED)
@@ -71,18 +88,39 @@ def _overview(blocks: list[Block], found: Detection) -> None:
 def _close_up(blocks: list[Block], found: Detection, shown: CloseUp) -> None:
     event, channels = shown.event, found.detector.cleaning.channels
     suspects = event.suspects()
-    blocks.append(page.heading(f"Rows {event.start_row} to {event.stop_row}: {', '.join(channels[index] for index in suspects)}"))
-    with figure(blocks, "The suspect channels, with the event shaded.", len(suspects), height=0.8 + 1.1 * len(suspects), sharex=True) as axes:
+    blocks.append(
+        page.heading(f"Rows {event.start_row} to {event.stop_row}: {', '.join(channels[index] for index in suspects)}")
+    )
+    with figure(
+        blocks,
+        "The suspect channels, with the event shaded.",
+        len(suspects),
+        height=0.8 + 1.1 * len(suspects),
+        sharex=True,
+    ) as axes:
         for each, channel, trace in zip(axes, suspects, shown.traces.T, strict=True):
             known = np.isfinite(trace)
-            draw_trace(each, np.where(known, trace, np.nan)[np.maximum.accumulate(np.where(np.isnan(trace), 0, np.arange(len(trace))))], start=shown.first)
+            draw_trace(
+                each,
+                np.where(known, trace, np.nan)[
+                    np.maximum.accumulate(np.where(np.isnan(trace), 0, np.arange(len(trace))))
+                ],
+                start=shown.first,
+            )
             _spans(each, [(event.start, event.stop)], 0, 1, RED, 0.12)
             each.set_title(channels[channel], loc="left")
         _label_times(axes[-1], found)
     if shown.error is None:
         return
     names, top = found.detector.config.frames.matrices, suspects[0]
-    with figure(blocks, "The network's residual matrices near the peak: how far each pair of channels is from what it rebuilt.", 1, 3, 2.7, sharey=True) as axes:
+    with figure(
+        blocks,
+        "The network's residual matrices near the peak: how far each pair of channels is from what it rebuilt.",
+        1,
+        3,
+        2.7,
+        sharey=True,
+    ) as axes:
         for each, name, error in zip(axes, names, shown.error, strict=False):
             each.figure.colorbar(each.imshow(error, cmap="Reds", vmin=0, interpolation="none"), shrink=0.85)
             each.set(title=name, xticks=[top], xticklabels=[channels[top]], yticks=[top], yticklabels=[channels[top]])
@@ -90,7 +128,9 @@ def _close_up(blocks: list[Block], found: Detection, shown: CloseUp) -> None:
 
 def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
     summary, events = found.summary, found.events
-    columns = {name: np.asarray(column).tolist() for name, column in event_columns(found.detector, found.clock, events).items()}
+    columns = {
+        name: np.asarray(column).tolist() for name, column in event_columns(found.detector, found.clock, events).items()
+    }
     columns["channels"] = [names.replace(";", ", ") for names in columns["channels"]]
     conclusion, detail = f"{len(events):,} event(s) in {summary['rows']:,} rows", "No score rose above the threshold."
     if events:
@@ -102,12 +142,25 @@ def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
         _overview(blocks, found)
     if events:
         header = [name for name in columns if found.clock != "none" or name not in ("start", "stop")]
-        blocks += [page.heading("Events"), page.table([name.replace("_", " ") for name in header], list(zip(*(columns[name] for name in header), strict=True)))]
+        blocks += [
+            page.heading("Events"),
+            page.table(
+                [name.replace("_", " ") for name in header], list(zip(*(columns[name] for name in header), strict=True))
+            ),
+        ]
     blocks += evaluation_blocks(summary)
     if 0 < len(found.close_ups) < len(events):
         blocks.append(page.paragraph(f"The {len(found.close_ups)} strongest events follow."))
     for shown in found.close_ups:
         _close_up(blocks, found, shown)
     notices = summary["notices"] + ["The detector was trained on simulated data."] * summary["simulated"]
-    page.write_page(folder / "report.html", f"Anomaly detection: {found.source}", conclusion, detail, blocks, notices, "alarm" if events else "plain")
+    page.write_page(
+        folder / "report.html",
+        f"Anomaly detection: {found.source}",
+        conclusion,
+        detail,
+        blocks,
+        notices,
+        "alarm" if events else "plain",
+    )
     return conclusion, detail

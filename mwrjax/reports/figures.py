@@ -32,7 +32,9 @@ _BINS = 900
 
 
 @contextlib.contextmanager
-def figure(blocks: list[Block], caption: str, rows: int = 1, columns: int = 1, height: float = 2.8, **sharing: Any) -> Iterator[Any]:
+def figure(
+    blocks: list[Block], caption: str, rows: int = 1, columns: int = 1, height: float = 2.8, **sharing: Any
+) -> Iterator[Any]:
     """Yields a flat array of axes, and adds the finished figure to `blocks`. Axes left empty are hidden."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -64,9 +66,13 @@ def logarithmic(axes: Any, axis: str = "y") -> None:
     ticks.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
 
 
-def draw_trace(axes: Any, y: Float[np.ndarray, "samples"], step: float = 1, start: float = 0, colour: str = BLUE) -> Any:
+def draw_trace(
+    axes: Any, y: Float[np.ndarray, "samples"], step: float = 1, start: float = 0, colour: str = BLUE
+) -> Any:
     """A line or, for a long trace, the band between each bin's extremes: no peak is lost."""
     if len(y) <= 3 * _BINS:
         return axes.plot(start + step * np.arange(len(y)), y, color=colour, linewidth=0.6)[0]
     edges = np.linspace(0, len(y), _BINS, endpoint=False).astype(int)
-    return axes.fill_between(start + step * edges, np.fmin.reduceat(y, edges), np.fmax.reduceat(y, edges), color=colour, linewidth=0.5)
+    return axes.fill_between(
+        start + step * edges, np.fmin.reduceat(y, edges), np.fmax.reduceat(y, edges), color=colour, linewidth=0.5
+    )

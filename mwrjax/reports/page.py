@@ -42,16 +42,38 @@ def cell_text(value: Any) -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]], caption: str = "") -> Block:
     if len(rows) > _MOST_ROWS:
-        caption = f"{caption} The first {_MOST_ROWS:,} of {len(rows):,} rows; the files beside this page hold all.".strip()
-    return Block("table", {"header": header, "rows": [list(map(cell_text, row)) for row in rows[:_MOST_ROWS]], "caption": caption})
+        caption = (
+            f"{caption} The first {_MOST_ROWS:,} of {len(rows):,} rows; the files beside this page hold all.".strip()
+        )
+    return Block(
+        "table",
+        {"header": header, "rows": [list(map(cell_text, row)) for row in rows[:_MOST_ROWS]], "caption": caption},
+    )
 
 
 def facts(values: Mapping[str, Any], folded_as: str = "") -> Block:
     return Block("facts", {"pairs": [(name, cell_text(value)) for name, value in values.items()], "summary": folded_as})
 
 
-def write_page(path: Path, title: str, conclusion: str, detail: str, blocks: Sequence[Block], notices: Sequence[str] = (), tone: str = "plain") -> None:
+def write_page(
+    path: Path,
+    title: str,
+    conclusion: str,
+    detail: str,
+    blocks: Sequence[Block],
+    notices: Sequence[str] = (),
+    tone: str = "plain",
+) -> None:
     """`tone` is "plain", "doubt" or "alarm"."""
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("mwrjax.reports"), autoescape=True, undefined=jinja2.StrictUndefined)
-    page = {"title": title, "conclusion": conclusion, "detail": detail, "blocks": blocks, "notices": notices, "tone": tone}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mwrjax.reports"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = {
+        "title": title,
+        "conclusion": conclusion,
+        "detail": detail,
+        "blocks": blocks,
+        "notices": notices,
+        "tone": tone,
+    }
     write_text(path, environment.get_template("page.html").render(page))

@@ -39,7 +39,9 @@ def centred_ranks(x: Window) -> Window:
     columns = x.T
 
     def count(total: Array, row: Array) -> tuple[Array, None]:
-        return total + jnp.where(columns > row[:, None], 1, jnp.where(columns < row[:, None], -1, 0)).astype(x.dtype), None
+        return total + jnp.where(columns > row[:, None], 1, jnp.where(columns < row[:, None], -1, 0)).astype(
+            x.dtype
+        ), None
 
     return jax.lax.scan(count, jnp.zeros_like(columns), x, unroll=8)[0].T
 
@@ -51,7 +53,9 @@ def spearman(x: Window) -> Matrix:
 MATRICES = {"pearson": pearson, "spearman": spearman, "inner": inner_product}
 
 
-def mscm(x: Window, matrices: Sequence[str] = tuple(MATRICES), level: Float[Array, "channels"] | None = None) -> Float[Array, "channels channels matrices"]:
+def mscm(
+    x: Window, matrices: Sequence[str] = tuple(MATRICES), level: Float[Array, "channels"] | None = None
+) -> Float[Array, "channels channels matrices"]:
     """Rows on a large offset keep their precision if they are given as `x` about a `level`."""
     whole = x if level is None else x + level[None]
     return jnp.stack([choose("matrix", name, MATRICES)(whole if name == "inner" else x) for name in matrices], axis=-1)

@@ -44,7 +44,9 @@ def _decibels(peak: Float[Array, ""], reference: Float[Array, ""]) -> Float[Arra
     return jnp.where(defined, 20 * (jnp.log10(peak) - jnp.log10(reference)), 0)
 
 
-def ten_features(x: Samples, rate_hz: float | Float[Array, ""] = 1.0, level: float | Float[Array, ""] = 0.0) -> Float[Array, "10"]:
+def ten_features(
+    x: Samples, rate_hz: float | Float[Array, ""] = 1.0, level: float | Float[Array, ""] = 0.0
+) -> Float[Array, "10"]:
     """The features in the order of `FEATURE_NAMES`; one that a constant leaves undefined is 0.
 
     The paper does not define the autocorrelation time. Here it is the first lag at which Eq. 2 falls below 1/e.

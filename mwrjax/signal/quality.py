@@ -35,12 +35,17 @@ def clipping(x: Float[np.ndarray, "samples"]) -> Mask:
     if not len(live):
         return np.zeros(len(x), bool)
     low, high, values = live.min(), live.max(), x[spans[:, 0]]
-    return _mask(spans[((values >= high) | (values <= low)) & (np.abs(values - values.clip(low, high)) <= 0.1 * (high - low))], len(x))
+    return _mask(
+        spans[((values >= high) | (values <= low)) & (np.abs(values - values.clip(low, high)) <= 0.1 * (high - low))],
+        len(x),
+    )
 
 
 def dropouts(x: Float[np.ndarray, "samples"]) -> Mask:
     """Missing samples, and flat runs that are not clipping."""
-    return _mask(runs(np.isnan(x), _BRIDGED_SAMPLES + 1), len(x)) | (_mask(_repeats(x, _FLAT_SAMPLES), len(x)) & ~clipping(x))
+    return _mask(runs(np.isnan(x), _BRIDGED_SAMPLES + 1), len(x)) | (
+        _mask(_repeats(x, _FLAT_SAMPLES), len(x)) & ~clipping(x)
+    )
 
 
 def bridged(x: Float[np.ndarray, "samples"], gaps: Mask) -> Float[np.ndarray, "samples"]:

@@ -80,6 +80,7 @@ def denoise(x: Samples, wavelet: str = "haar", level: int = 12) -> Samples:
     magnitudes = [sorted_magnitudes(detail) for detail in details]
     finest = magnitudes[0]
     sigma = (finest[(len(finest) - 1) // 2] + finest[len(finest) // 2]) / 2 / _MEDIAN_TO_SIGMA
+    sigma = jnp.where(sigma > jnp.finfo(x.dtype).eps * jnp.abs(x).max(), sigma, 0)  # rounding is no noise
     for detail, ordered, length in reversed(list(zip(details, magnitudes, lengths, strict=True))):
         threshold = sure_threshold(ordered, sigma)
         approximation = synthesise(approximation, detail - jnp.clip(detail, -threshold, threshold), wavelet)[:length]

@@ -69,14 +69,18 @@ def _frame_size(length: int, frames: int, longest: int) -> int:
     return int(np.clip(1 << (max(length // frames, 1).bit_length() - 1), 8, longest))
 
 
-def _tones(psd: Float[np.ndarray, "frequencies"], rate_hz: float | None, speed_m_s: float | None, unit: str) -> list[str]:
+def _tones(
+    psd: Float[np.ndarray, "frequencies"], rate_hz: float | None, speed_m_s: float | None, unit: str
+) -> list[str]:
     import scipy.ndimage
 
     if not rate_hz:
         return ["Mains hum and the strand wave cannot be looked for without the sample rate."]
     hz, level = np.linspace(0, rate_hz / 2, len(psd)), 10 * np.log10(psd + 1e-300)
     excess = level - scipy.ndimage.median_filter(level, 41, mode="mirror")
-    peaks = np.flatnonzero((level == scipy.ndimage.maximum_filter1d(level, 7)) & (excess >= _BROAD_LINE_DB) & (hz > 3 * hz[1]))
+    peaks = np.flatnonzero(
+        (level == scipy.ndimage.maximum_filter1d(level, 7)) & (excess >= _BROAD_LINE_DB) & (hz > 3 * hz[1])
+    )
     findings, tolerance = [], max(hz[1], 0.5)
 
     def amplitude(peak: int) -> str:
@@ -90,7 +94,9 @@ def _tones(psd: Float[np.ndarray, "frequencies"], rate_hz: float | None, speed_m
     if len(peaks := peaks[(hz[peaks] >= low) & (hz[peaks] <= high)]):
         peak = peaks[level[peaks].argmax()]
         period = f", one period in {1000 * speed_m_s / hz[peak]:.1f} mm" if speed_m_s else ""
-        findings.append(f"A steady wave at {hz[peak]:.1f} Hz{period}, with an amplitude of about {amplitude(peak)}. On a rope this is the strand wave.")
+        findings.append(
+            f"A steady wave at {hz[peak]:.1f} Hz{period}, with an amplitude of about {amplitude(peak)}. On a rope this is the strand wave."
+        )
     return findings
 
 
@@ -103,7 +109,16 @@ def _faults(x: Trace, rate_hz: float | None) -> list[str]:
     return findings
 
 
-def _described(name: str, x: Trace, filled: Trace, denoised: Trace, features: np.ndarray, rate_hz: float | None, speed_m_s: float | None, unit: str) -> ChannelAnalysis:
+def _described(
+    name: str,
+    x: Trace,
+    filled: Trace,
+    denoised: Trace,
+    features: np.ndarray,
+    rate_hz: float | None,
+    speed_m_s: float | None,
+    unit: str,
+) -> ChannelAnalysis:
     import scipy.fft
 
     centred = (filled - filled.mean()).astype(np.float32)
@@ -116,21 +131,37 @@ def _described(name: str, x: Trace, filled: Trace, denoised: Trace, features: np
     psd = np.sum([total for total, _ in sums], axis=0) / sum(count for _, count in sums) / (rate_hz or 1)
     findings = _faults(x, rate_hz) + _tones(psd, rate_hz, speed_m_s, unit)
     autocorrelation = covariance / (covariance[0] or 1)
-    return ChannelAnalysis(name, x, denoised, np.median(features, axis=0), 2 * spectrum / len(x), autocorrelation, 10 * np.log10(stft + 1e-30), psd, findings)
+    return ChannelAnalysis(
+        name,
+        x,
+        denoised,
+        np.median(features, axis=0),
+        2 * spectrum / len(x),
+        autocorrelation,
+        10 * np.log10(stft + 1e-30),
+        psd,
+        findings,
+    )
 
 
-def analyze_file(source: Path, output: Path, options: ReadOptions, denoising: Denoising, speed_m_s: float | None) -> Analysis:
+def analyze_file(
+    source: Path, output: Path, options: ReadOptions, denoising: Denoising, speed_m_s: float | None
+) -> Analysis:
     refuse_overwriting([output / name for name in OUTPUTS], [source])
     with collected_notices() as notices:
         stream = open_recording(source, dataclasses.replace(options, channel=options.channel or ("all",)))
         samples, rate_hz = stream.whole(), stream.rate_hz
         if np.count_nonzero(~np.isnan(samples), axis=0).min() < 2 * limits.SHORTEST_WINDOW:
-            raise UserError(f"{source} has a channel of fewer than {2 * limits.SHORTEST_WINDOW} samples: use a longer recording.")
+            raise UserError(
+                f"{source} has a channel of fewer than {2 * limits.SHORTEST_WINDOW} samples: use a longer recording."
+            )
         if not rate_hz:
             notice(f"{source} does not give its sample rate, so times are in samples: pass --rate_hz for seconds.")
         transforms.note_fewer_levels(min(denoising.record, len(samples)), denoising.wavelet, denoising.level)
         if samples.shape[1] > REPORTED_CHANNELS:
-            notice(f"The report draws the first {REPORTED_CHANNELS} channels; the tables hold all. Choose others with --channel.")
+            notice(
+                f"The report draws the first {REPORTED_CHANNELS} channels; the tables hold all. Choose others with --channel."
+            )
     names = stream.channels or [str(index) for index in range(samples.shape[1])]
     channels, cleaned, tables = [], [], []
     for name, x in zip(names, samples.T, strict=True):
@@ -149,5 +180,9 @@ def analyze_file(source: Path, output: Path, options: ReadOptions, denoising: De
         for start in range(0, len(samples), 1 << 20):
             rows = np.arange(start, min(start + (1 << 20), len(samples)))
             time = ("time_s", rows / rate_hz) if rate_hz else ("sample", rows)
-            file.write(csv_bytes([time, *((name, trace[rows]) for name, trace in zip(names, cleaned, strict=True))], header=not start))
+            file.write(
+                csv_bytes(
+                    [time, *((name, trace[rows]) for name, trace in zip(names, cleaned, strict=True))], header=not start
+                )
+            )
     return Analysis(stream.source, stream.unit, rate_hz, denoising, channels, notices)

@@ -30,12 +30,16 @@ def _estimator(name: str, seed: int) -> Any:
     from sklearn import discriminant_analysis, ensemble, naive_bayes, neighbors, pipeline, preprocessing, svm, tree
 
     if name == "minirocket":
-        return import_extra("aeon.classification.convolution_based", "benchmark").MiniRocketClassifier(random_state=seed, n_jobs=-1)
+        return import_extra("aeon.classification.convolution_based", "benchmark").MiniRocketClassifier(
+            random_state=seed, n_jobs=-1
+        )
     makers: dict[str, Callable[[], Any]] = {
         "naive_bayes": naive_bayes.GaussianNB,
         "svm": lambda: svm.SVC(kernel="rbf", tol=1e-3),
         "knn": lambda: neighbors.KNeighborsClassifier(1, algorithm="brute"),
-        "decision_tree": lambda: tree.DecisionTreeClassifier(max_leaf_nodes=600, min_samples_split=10, random_state=seed),
+        "decision_tree": lambda: tree.DecisionTreeClassifier(
+            max_leaf_nodes=600, min_samples_split=10, random_state=seed
+        ),
         "discriminant": discriminant_analysis.LinearDiscriminantAnalysis,
         "ensemble": lambda: ensemble.BaggingClassifier(n_estimators=100, random_state=seed),
     }
@@ -69,13 +73,20 @@ def fit_classical(config: Settings, parts: Parts) -> tuple[dict[str, Any], dict[
     from sklearn.model_selection import cross_val_score
 
     if parts.test is None:
-        raise UserError("A classical classifier is only for comparison and needs test windows: give more labelled data.")
+        raise UserError(
+            "A classical classifier is only for comparison and needs test windows: give more labelled data."
+        )
     train, classes, name = parts.train.take(parts.train.y != UNLABELLED), parts.signature.classes, config.model.name
-    x, x_test = (part.x.transpose(0, 2, 1) if name == "minirocket" else map_rows(_features, None, part.x, 8).astype(float) for part in (train, parts.test))
+    x, x_test = (
+        part.x.transpose(0, 2, 1) if name == "minirocket" else map_rows(_features, None, part.x, 8).astype(float)
+        for part in (train, parts.test)
+    )
     estimator, started = _estimator(name, config.seed), time.perf_counter()
     with warnings.catch_warnings(action="ignore"):  # the duration is a constant feature
         predicted = estimator.fit(x, train.y).predict(x_test)
-        results = class_figures(np.eye(len(classes))[predicted], parts.test.y, classes) | {"seconds": time.perf_counter() - started}
+        results = class_figures(np.eye(len(classes))[predicted], parts.test.y, classes) | {
+            "seconds": time.perf_counter() - started
+        }
         if name == "minirocket":
             return results, {}
         if (folds := min(_FOLDS, np.bincount(train.y).min())) > 1:

@@ -20,7 +20,9 @@ def _new_files(folder: Path, *names: str) -> list[Path]:
     return [folder / name for name in names]
 
 
-def write_rope(folder: Path, flaw_set: str, sensor: str, windows: int, window: int, length_m: float, flaws: int, seed: int) -> list[Path]:
+def write_rope(
+    folder: Path, flaw_set: str, sensor: str, windows: int, window: int, length_m: float, flaws: int, seed: int
+) -> list[Path]:
     """Windows to train and test on, and a whole pass with its flaws. The six types hold their last condition out."""
     paths = train, test, trace, table = _new_files(folder, "train.npz", "test.npz", "pass.csv", "pass_flaws.csv")
     sources = rope.simulate_set(flaw_set, windows, window, seed, sensor=sensor)
@@ -29,10 +31,14 @@ def write_rope(folder: Path, flaw_set: str, sensor: str, windows: int, window: i
     y = np.array([classes.index(label) for source in sources for label in source.labels])
     cut = len(x) - (len(sources[-1].samples) if len(sources) > 1 else len(x) // 5)
     for path, rows in ((train, slice(cut)), (test, slice(cut, None))):
-        write_arrays(path, {"x": x[rows], "y": y[rows], "classes": classes, "rate_hz": rig.rate_hz, "speed_m_s": rig.speed_m_s})
+        write_arrays(
+            path, {"x": x[rows], "y": y[rows], "classes": classes, "rate_hz": rig.rate_hz, "speed_m_s": rig.speed_m_s}
+        )
     whole = rope.simulate_pass(flaw_set, length_m, flaws, seed + 1, rig)
     write_csv(trace, {"time_s": np.arange(len(whole.signal_mv)) / rig.rate_hz, "flux_mv": whole.signal_mv.round(2)})
-    write_csv(table, {"position_m": whole.position_m.round(4), "label": whole.labels, "broken_wires": whole.broken_wires})
+    write_csv(
+        table, {"position_m": whole.position_m.round(4), "label": whole.labels, "broken_wires": whole.broken_wires}
+    )
     return paths
 
 
@@ -41,6 +47,8 @@ def write_shearer(folder: Path, face: str, rows: int, faults: int, seed: int) ->
     paths = train, test, events = _new_files(folder, "train.csv", "test.csv", "test_events.csv")
     for part, path in enumerate((train, test)):
         channels, truth = shearer.simulate_shearer(rows, faults * part, seed + part, face)
-        write_csv(path, {"timestamp": time_texts(_FIRST_DAY + (part * rows + np.arange(rows)) * SECOND, "dates")} | channels)
+        write_csv(
+            path, {"timestamp": time_texts(_FIRST_DAY + (part * rows + np.arange(rows)) * SECOND, "dates")} | channels
+        )
     write_csv(events, {name: [getattr(fault, name) for fault in truth] for name in shearer.Fault._fields})
     return paths

@@ -57,7 +57,9 @@ def save(folder: Path, step: int, state: PyTree) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with _checkpointer() as checkpointer:
-            checkpointer.save((folder / str(step)).absolute(), _pack(jax.device_get(jax.tree.leaves(state))), force=True)
+            checkpointer.save(
+                (folder / str(step)).absolute(), _pack(jax.device_get(jax.tree.leaves(state))), force=True
+            )
     except ValueError as error:  # how tensorstore reports a full disk
         raise OSError(f"Could not write a checkpoint in {folder}: {str(error).partition(' [')[0]}") from None
     kept = {str(earlier) for earlier in [earlier for earlier in _steps(folder) if earlier <= step][-_KEPT:]}

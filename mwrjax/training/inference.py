@@ -32,7 +32,9 @@ def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., Py
 
     def on_device(constants: PyTree, chunks: Int[Array, ""], rows: PyTree) -> PyTree:
         def outputs_of(index: Array | int) -> PyTree:
-            return of_chunk(constants, jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, index * chunk, chunk), rows))
+            return of_chunk(
+                constants, jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, index * chunk, chunk), rows)
+            )
 
         def store(index: Array, outputs: PyTree) -> PyTree:
             update = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0)
@@ -41,10 +43,14 @@ def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., Py
         if row_count(rows) == chunk:
             return outputs_of(0)
         shapes = jax.eval_shape(outputs_of, 0)
-        return jax.lax.fori_loop(0, chunks, store, jax.tree.map(lambda s: jnp.zeros((row_count(rows), *s.shape[1:]), s.dtype), shapes))
+        return jax.lax.fori_loop(
+            0, chunks, store, jax.tree.map(lambda s: jnp.zeros((row_count(rows), *s.shape[1:]), s.dtype), shapes)
+        )
 
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
-    return runtime.jit(jax.shard_map(on_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False))
+    return runtime.jit(
+        jax.shard_map(on_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
+    )
 
 
 def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: int, gpu_chunk: int = 256) -> PyTree:
@@ -55,13 +61,17 @@ def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: 
     mesh, count, constants = device_mesh(local=True), row_count(rows), on_local_devices(constants)
     chunk = share = cpu_chunk if runtime.on_cpu() else gpu_chunk
     if runtime.on_cpu():
-        share *= int(np.clip(_CPU_BLOCK_BYTES // (chunk * sum(leaf[0].nbytes for leaf in jax.tree.leaves(rows))), 1, 128))
+        share *= int(
+            np.clip(_CPU_BLOCK_BYTES // (chunk * sum(leaf[0].nbytes for leaf in jax.tree.leaves(rows))), 1, 128)
+        )
     compiled, block = _compiled(function, chunk, mesh), share * mesh.size
 
     def launch(start: int) -> tuple[PyTree, slice | np.ndarray]:
         """The outputs, and where this block's rows are in them. A last, short block is spread over the devices."""
         if (left := count - start) >= block:
-            return compiled(constants, share // chunk, jax.tree.map(lambda leaf: leaf[start : start + block], rows)), slice(None)
+            return compiled(
+                constants, share // chunk, jax.tree.map(lambda leaf: leaf[start : start + block], rows)
+            ), slice(None)
         chunks = -(-left // (chunk * mesh.size))
         places = np.arange(left) // (chunks * chunk) * share + np.arange(left) % (chunks * chunk)
         sources = np.full(block, start)

@@ -61,7 +61,9 @@ class FolderJournal(Journal):
 
     def resume(self, stage: str, fresh: PyTree) -> PyTree:
         step, state = checkpoints.restore(self.folder / "checkpoints" / stage, fresh)
-        self.records = [record for record in read_metrics(self.folder) if record["stage"] != stage or record["step"] <= step]
+        self.records = [
+            record for record in read_metrics(self.folder) if record["stage"] != stage or record["step"] <= step
+        ]
         if self.writes:
             write_metrics(self.folder, self.records)
         return state

@@ -32,11 +32,19 @@ class Stage:
 
 
 def make_stage(
-    name: str, objective: Objective, settings: Settings, steps: int, rows: int, cpu_chunk: int, frozen: tuple[str, ...] = ()
+    name: str,
+    objective: Objective,
+    settings: Settings,
+    steps: int,
+    rows: int,
+    cpu_chunk: int,
+    frozen: tuple[str, ...] = (),
 ) -> Stage:
     """A stage from its config section. Without `log_every`, a block is one epoch over `rows`."""
     block = min(settings.log_every or epoch_steps(settings, rows), steps)
-    return Stage(name, Step(objective, settings.optimizer, steps, Batching(cpu_chunk), frozen), block, settings.patience)
+    return Stage(
+        name, Step(objective, settings.optimizer, steps, Batching(cpu_chunk), frozen), block, settings.patience
+    )
 
 
 def epoch_steps(settings: Settings, rows: int) -> int:
@@ -135,7 +143,9 @@ def train(
     mesh, (steps, block) = device_mesh(), journal.planned(stage.step.steps, stage.block)
     never, zero = np.full(len(seeds), np.inf), np.zeros(len(seeds), np.int64)
     fresh = jax.device_get(compiled_start(stage.step)(params, member_keys(seeds, stage.name)))
-    state, standing = journal.resume(stage.name, (fresh, Standing(params if validate else {}, never, zero, never, zero)))
+    state, standing = journal.resume(
+        stage.name, (fresh, Standing(params if validate else {}, never, zero, never, zero))
+    )
     done = int(state.step[0])
     state, data, own_data = replicated((state, data, own_data or {}), mesh)
 

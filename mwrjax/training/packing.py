@@ -24,12 +24,16 @@ class Packed:
     def of(cls, tree: PyTree) -> Self:
         leaves, structure = jax.tree.flatten(tree)
         small = jnp.concatenate([leaf.ravel() for leaf in leaves if leaf.size < _LARGE])
-        return cls(small, [leaf for leaf in leaves if leaf.size >= _LARGE], structure, tuple(leaf.shape for leaf in leaves))
+        return cls(
+            small, [leaf for leaf in leaves if leaf.size >= _LARGE], structure, tuple(leaf.shape for leaf in leaves)
+        )
 
     @property
     def tree(self) -> PyTree:
         small_shapes = [shape for shape in self.shapes if math.prod(shape) < _LARGE]
         edges = itertools.pairwise(itertools.accumulate(map(math.prod, small_shapes), initial=0))
         members, large = self.small.shape[:-1], iter(self.large)
-        small = (self.small[..., a:b].reshape(*members, *shape) for (a, b), shape in zip(edges, small_shapes, strict=True))
+        small = (
+            self.small[..., a:b].reshape(*members, *shape) for (a, b), shape in zip(edges, small_shapes, strict=True)
+        )
         return self.structure.unflatten([next(small if math.prod(shape) < _LARGE else large) for shape in self.shapes])

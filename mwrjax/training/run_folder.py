@@ -21,7 +21,16 @@ from mwrjax.messages import UserError, listed
 FORMAT_VERSION = 1
 _LOCK = ".lock"
 _HEADER = ("format_version", "versions", "data_fingerprint")
-FILES = ("config.json", "checkpoints", "metrics.jsonl", "model.json", "model.npz", "report.html", "results.json", "evidence.npz")
+FILES = (
+    "config.json",
+    "checkpoints",
+    "metrics.jsonl",
+    "model.json",
+    "model.npz",
+    "report.html",
+    "results.json",
+    "evidence.npz",
+)
 
 
 def fingerprint(parts: Iterable[Any]) -> str:
@@ -63,7 +72,9 @@ def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[N
         try:
             yield
         except UserError:  # a mistake that showed before any step was taken must not block the mended command
-            if first_host and not any((folder / name).exists() for name in ("checkpoints", "model.json", "results.json")):
+            if first_host and not any(
+                (folder / name).exists() for name in ("checkpoints", "model.json", "results.json")
+            ):
                 for name in ("config.json", "metrics.jsonl"):
                     (folder / name).unlink(missing_ok=True)
             raise
@@ -78,7 +89,9 @@ def require_same_config(folder: Path, config: Settings) -> None:
 def read_config(folder: Path) -> Settings:
     stored = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     if "format_version" not in stored:
-        raise UserError(f"{folder} is not a run folder: pass a --workdir that mwrjax train made, or a new one to train.")
+        raise UserError(
+            f"{folder} is not a run folder: pass a --workdir that mwrjax train made, or a new one to train."
+        )
     if stored["format_version"] > FORMAT_VERSION:
         raise UserError(f"{folder} has format {stored['format_version']}, from a newer mwrjax: upgrade to open it.")
     return Settings({key: value for key, value in stored.items() if key not in _HEADER})

@@ -59,7 +59,9 @@ def learning_rate(settings: Settings, steps: int) -> optax.Schedule:
     warm_up = steps // 10
     schedules: dict[str, Callable[[], optax.Schedule]] = {
         "constant": lambda: optax.constant_schedule(settings.rate),
-        "cosine": lambda: optax.warmup_cosine_decay_schedule(settings.rate / max(warm_up, 1), settings.rate, warm_up, steps),
+        "cosine": lambda: optax.warmup_cosine_decay_schedule(
+            settings.rate / max(warm_up, 1), settings.rate, warm_up, steps
+        ),
     }
     return choose("schedule", settings.schedule, schedules)()
 
@@ -96,7 +98,9 @@ class Step:
     def __call__(self, state: State, data: PyTree) -> tuple[State, Float[Array, ""]]:
         loss, gradient = self._loss_and_gradient(state.trainable.tree, state, data)
         loss, gradient = jax.lax.psum((loss, Packed.of(gradient)), AXIS)
-        updates, optimizer = make_optimizer(self.optimizer, self.steps).update(gradient, state.optimizer, state.trainable)
+        updates, optimizer = make_optimizer(self.optimizer, self.steps).update(
+            gradient, state.optimizer, state.trainable
+        )
         trained = jax.tree.map(lambda weight, update: weight + state.rate_scale * update, state.trainable, updates)
         return state._replace(trainable=trained, optimizer=optimizer, step=state.step + 1), loss
 

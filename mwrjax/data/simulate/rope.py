@@ -92,7 +92,13 @@ def _wander(rng: np.random.Generator, t: Trace, lowest_hz: float, highest_hz: fl
     return np.sum([np.sin(2 * np.pi * hz * t + phase) for hz, phase in tones], axis=0) / np.sqrt(2)
 
 
-def record(rng: np.random.Generator, rig: Rig, samples: int, flaws: Sequence[tuple[float, Sequence[Break]]], steady: bool = False) -> Trace:
+def record(
+    rng: np.random.Generator,
+    rig: Rig,
+    samples: int,
+    flaws: Sequence[tuple[float, Sequence[Break]]],
+    steady: bool = False,
+) -> Trace:
     """A trace over flaws at given positions in millimetres. A `steady` rope keeps the nominal speed on average."""
     t = np.arange(samples) / rig.rate_hz
     speed = rig.speed_m_s * (1 + rig.speed_spread * _wander(rng, t, *((1, 3) if steady else (0.05, 0.5))))
@@ -111,20 +117,26 @@ def record(rng: np.random.Generator, rig: Rig, samples: int, flaws: Sequence[tup
     signal += strand * (speed / _COIL.speed_m_s if is_coil else 1)
     signal *= 1 + rig.gain_spread * rng.normal()
     signal += rig.hum_mv * rng.uniform(0.5, 1.5) * np.sin(2 * np.pi * (rig.mains_hz * t + rng.uniform()))
-    signal += rig.drift_mv * _wander(rng, t, 0.02, 0.3) + rig.noise_mv * rng.uniform(0.7, 1.3) * rng.normal(size=samples)
+    signal += rig.drift_mv * _wander(rng, t, 0.02, 0.3) + rig.noise_mv * rng.uniform(0.7, 1.3) * rng.normal(
+        size=samples
+    )
     spikes = np.flatnonzero(rng.random(samples) < rig.spikes_per_s / rig.rate_hz)
     signal[spikes] += 10 * rig.noise_mv * rng.normal(size=len(spikes))
     return np.clip(np.round((signal + rig.offset_mv) / rig.step_mv) * rig.step_mv, 0, rig.range_mv)
 
 
-def simulate_windows(rng: np.random.Generator, flaw_set: str, count: int, length: int, rig: Rig, **facts: object) -> Source:
+def simulate_windows(
+    rng: np.random.Generator, flaw_set: str, count: int, length: int, rig: Rig, **facts: object
+) -> Source:
     """Independent windows with the classes in turn, each with its flaw at a random place."""
     classes = choose("simulated set", flaw_set, FLAW_SETS)
     labels = [list(classes)[index % len(classes)] for index in range(count)]
     span_mm = 1000 * length * rig.speed_m_s / rig.rate_hz
     x = np.stack([record(rng, rig, length, [(span_mm * rng.uniform(0.15, 0.85), classes[label])]) for label in labels])
     facts |= {"rate_hz": rig.rate_hz, "speed_m_s": rig.speed_m_s, "unit": "mV", "class_order": tuple(classes)}
-    return window_source(f"simulated rope {flaw_set} {facts.get('group', '')}".strip(), x.astype(np.float32), labels, **facts)
+    return window_source(
+        f"simulated rope {flaw_set} {facts.get('group', '')}".strip(), x.astype(np.float32), labels, **facts
+    )
 
 
 def rig_for(flaw_set: str, sensor: str = "") -> Rig:
@@ -133,7 +145,9 @@ def rig_for(flaw_set: str, sensor: str = "") -> Rig:
     return dataclasses.replace(rig, sensor=sensor or rig.sensor)
 
 
-def simulate_set(flaw_set: str, count: int, length: int, seed: int, lift_off: float = 1.0, speed: float = 1.0, sensor: str = "") -> list[Source]:
+def simulate_set(
+    flaw_set: str, count: int, length: int, seed: int, lift_off: float = 1.0, speed: float = 1.0, sensor: str = ""
+) -> list[Source]:
     """A paper's set. The six broken-wire types come as one group for each interference condition.
 
     `lift_off` and `speed` are factors on the rig's values, and the data does not tell of them.
@@ -142,7 +156,9 @@ def simulate_set(flaw_set: str, count: int, length: int, seed: int, lift_off: fl
     rigs = CONDITIONS if flaw_set == "six" else {"": Rig()}
     sources = []
     for group, rig in rigs.items():
-        moved = dataclasses.replace(rig, sensor=sensor or rig.sensor, lift_off_mm=rig.lift_off_mm * lift_off, speed_m_s=rig.speed_m_s * speed)
+        moved = dataclasses.replace(
+            rig, sensor=sensor or rig.sensor, lift_off_mm=rig.lift_off_mm * lift_off, speed_m_s=rig.speed_m_s * speed
+        )
         source = simulate_windows(rng, flaw_set, count // len(rigs), length, moved, group=group)
         sources.append(dataclasses.replace(source, speed_m_s=rig.speed_m_s))
     return sources
@@ -156,7 +172,11 @@ def simulate_recordings(flaw_set: str, per_class: int, windows: int, length: int
     for index, (label, breaks) in itertools.product(range(per_class), classes.items()):
         mounted = dataclasses.replace(rig, lift_off_mm=rig.lift_off_mm * (1 + rig.sway * rng.normal()))
         trace = record(rng, mounted, count * length, [((k + 0.5) * span_mm, breaks) for k in range(count)], steady=True)
-        sources.append(Source(f"simulated {label} {index}", trace[None, :, None], [label], True, rig.rate_hz, rig.speed_m_s, unit="mV"))
+        sources.append(
+            Source(
+                f"simulated {label} {index}", trace[None, :, None], [label], True, rig.rate_hz, rig.speed_m_s, unit="mV"
+            )
+        )
     return sources
 
 

@@ -50,7 +50,9 @@ def _cleaned(source: Source, signal: Settings) -> Source:
     return dataclasses.replace(source, samples=cleaned if starts is None else from_records(starts, cleaned)[None])
 
 
-def cut_windows(sources: Sequence[Source], signal: Settings, window: int, hop: int, classes: Sequence[str] | None) -> Windows:
+def cut_windows(
+    sources: Sequence[Source], signal: Settings, window: int, hop: int, classes: Sequence[str] | None
+) -> Windows:
     for source in sources:
         require_sliceable(source, window)
     if signal.denoising != "none" or signal.z_score:

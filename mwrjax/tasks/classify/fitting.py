@@ -42,7 +42,10 @@ def finetune_stages(config: Settings, model: Classifier, labelled: int, unlabell
     objective = Supervised(model, settings, config.augment, config.precision)
     frozen = ("projection", "encoder") if settings.freeze_encoder else ("projection",)
     names = ["finetune", *(f"selftrain_{index}" for index in range(1, rounds))][:rounds]
-    return [loop.make_stage(name, objective, settings, steps // rounds, labelled, config.cpu_chunk, frozen) for name in names]
+    return [
+        loop.make_stage(name, objective, settings, steps // rounds, labelled, config.cpu_chunk, frozen)
+        for name in names
+    ]
 
 
 def _with_encoder_of(pretrained: PyTree, params: PyTree) -> PyTree:
@@ -55,7 +58,9 @@ def _with_encoder_of(pretrained: PyTree, params: PyTree) -> PyTree:
     return params | {"encoder": encoder}
 
 
-def _finetune(config: Settings, model: Classifier, params: PyTree, train: Windows, validation: Windows | None, journal: Journal) -> PyTree:
+def _finetune(
+    config: Settings, model: Classifier, params: PyTree, train: Windows, validation: Windows | None, journal: Journal
+) -> PyTree:
     """`train` and `validation` hold network inputs."""
     forward, chunk, plan = Forward(model, config.precision), config.cpu_predict_chunk, config.selftrain
     unlabelled = np.flatnonzero(train.y == UNLABELLED)
@@ -71,11 +76,16 @@ def _finetune(config: Settings, model: Classifier, params: PyTree, train: Window
     def pool_labels(index: int, params: PyTree) -> list[tuple[float, np.ndarray, np.ndarray]]:
         """For each member: the pool's share of a batch, its targets and its weights."""
         if index == 0:  # without rounds to come, the pool serves an encoder's own loss
-            return [(0 if plan.rounds else share, np.zeros((len(pool), model.classes)), np.ones(len(pool)))] * config.members
+            return [
+                (0 if plan.rounds else share, np.zeros((len(pool), model.classes)), np.ones(len(pool)))
+            ] * config.members
         logits, embeddings = (part.swapaxes(0, 1) for part in map_rows(forward, params, train.x[pool], chunk))
         probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True), dtype=np.float64)
         kept = np.linspace(plan.last_kept, plan.first_kept, len(stages) - 1)[-index]
-        spread = (self_training.propagated(*member, plan.propagation) for member in zip(probabilities, embeddings, strict=True))
+        spread = (
+            self_training.propagated(*member, plan.propagation)
+            for member in zip(probabilities, embeddings, strict=True)
+        )
         return [(share, *self_training.pseudo_labels(member, kept)) for member in spread]
 
     data = {"x": padded_rows(train.x)}
@@ -85,7 +95,9 @@ def _finetune(config: Settings, model: Classifier, params: PyTree, train: Window
             for part, targets, weights in pool_labels(index, params)
         ]
         own_data = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
-        params = loop.train(stage, params, member_seeds(config), data, journal, own_data, validate if validation else None)
+        params = loop.train(
+            stage, params, member_seeds(config), data, journal, own_data, validate if validation else None
+        )
     return params
 
 

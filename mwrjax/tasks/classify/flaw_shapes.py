@@ -11,7 +11,9 @@ from mwrjax.training.inference import map_rows
 _WINDOWS_PER_CLASS = 128
 
 
-def _mean_event(events: Float[np.ndarray, "windows length channels"], half: int) -> Float[np.ndarray, "samples channels"]:
+def _mean_event(
+    events: Float[np.ndarray, "windows length channels"], half: int
+) -> Float[np.ndarray, "samples channels"]:
     """Starts from the strongest event of a typical window, and aligns all windows to the running mean."""
     import scipy.ndimage
 
@@ -26,7 +28,9 @@ def _mean_event(events: Float[np.ndarray, "windows length channels"], half: int)
         aligned = np.take_along_axis(events, (match.argmax(1)[:, None] + half + offsets)[..., None] % length, axis=1)
         shape = np.median(aligned, axis=0)
         power = (shape**2).sum(1) ** 2
-        shape = np.roll(shape, -round(offsets @ power / max(power.sum(), 1e-30)), axis=0)  # its middle is the flaw's place
+        shape = np.roll(
+            shape, -round(offsets @ power / max(power.sum(), 1e-30)), axis=0
+        )  # its middle is the flaw's place
     return shape
 
 

@@ -32,7 +32,9 @@ def _rest_labels(windows: Float[np.ndarray, "windows length channels"], config: 
     return [HEALTHY if quiet else "" for quiet in peak <= np.median(peak)]
 
 
-def _marked_windows(samples: np.ndarray, marks: np.ndarray, labels: list[str], config: Settings) -> tuple[np.ndarray, list[str]]:
+def _marked_windows(
+    samples: np.ndarray, marks: np.ndarray, labels: list[str], config: Settings
+) -> tuple[np.ndarray, list[str]]:
     """In rope order and without overlap between a flaw's window and any other kind, so that a split leaks nothing."""
     window = config.data.window
     reach = round(window * EVENT_SHARE / 2)
@@ -40,11 +42,17 @@ def _marked_windows(samples: np.ndarray, marks: np.ndarray, labels: list[str], c
     for index, (mark, label) in enumerate(zip(marks, labels, strict=True)):
         others = np.delete(marks, index)
         lowest = max(0, mark + reach - window, others[others <= mark].max(initial=-reach) + reach)
-        highest = min(len(samples) - window, max(mark - reach, 0), others[others > mark].min(initial=len(samples) + reach) - reach - window)
+        highest = min(
+            len(samples) - window,
+            max(mark - reach, 0),
+            others[others > mark].min(initial=len(samples) + reach) - reach - window,
+        )
         if lowest <= highest:
             starts[int(np.clip(mark - window // 2, lowest, highest))] = label
     if len(starts) < len(marks):
-        notice(f"{len(marks) - len(starts)} marked flaws lie too close to others for a window of their own, and are left out.")
+        notice(
+            f"{len(marks) - len(starts)} marked flaws lie too close to others for a window of their own, and are left out."
+        )
     grid = np.arange(0, len(samples) - window + 1, window)
     rest = grid[[np.abs(marks - start - window / 2).min(initial=np.inf) > 1.5 * window for start in grid]]
     starts |= zip(rest.tolist(), _rest_labels(samples[rest[:, None] + np.arange(window)], config), strict=True)
@@ -55,14 +63,18 @@ def _marked_windows(samples: np.ndarray, marks: np.ndarray, labels: list[str], c
 def read_marked_passes(data: Path, table: Path, options: ReadOptions, config: Settings) -> list[Source]:
     records = tables.read_records(table, options, _COLUMNS, lambda keys: {"position_m", "label"} <= keys)
     if not records:
-        raise UserError(f"{table} lists no flaws: it needs the columns position_m and label, and file for several passes.")
+        raise UserError(
+            f"{table} lists no flaws: it needs the columns position_m and label, and file for several passes."
+        )
     files = [file for file in tables.data_files(data) if not file.samefile(table)] if data.is_dir() else [data]
     positions = tables.record_numbers(records, "position_m", table, options)
     names = np.array([record.get("file", "").replace("\\", "/").rpartition("/")[2].casefold() for record in records])
     if len(files) == 1:
         names = np.where(names == "", files[0].name.casefold(), names)
     if strangers := sorted(set(names) - {file.name.casefold() for file in files}):
-        raise UserError(f"{table}: the file column must name a pass in {data}, and {listed(map(repr, map(str, strangers)))} does not.")
+        raise UserError(
+            f"{table}: the file column must name a pass in {data}, and {listed(map(repr, map(str, strangers)))} does not."
+        )
     if not config.data.speed_m_s:
         raise UserError("Training from passes needs the nominal rope speed: set --config.data.speed_m_s.")
     sources: list[Source] = []
@@ -77,8 +89,12 @@ def read_marked_passes(data: Path, table: Path, options: ReadOptions, config: Se
         samples, own = np.concatenate([piece.samples for piece in pieces]), names == file.name.casefold()
         marks = (positions[own] - pieces[0].origin_m) / pieces[0].step_m
         if len(samples) < config.data.window or not ((marks >= 0) & (marks <= len(samples))).all():
-            raise UserError(f"{table} has a position outside {file}, or the pass is shorter than a window: positions are in metres.")
+            raise UserError(
+                f"{table} has a position outside {file}, or the pass is shorter than a window: positions are in metres."
+            )
         labels = [record["label"] for record, mine in zip(records, own, strict=True) if mine]
         x, labels = _marked_windows(samples, marks.round().astype(int), labels, config)
-        sources.append(window_source(str(file), x, labels, rate_hz=rate_hz, channels=stream.channels, unit=stream.unit, path=file))
+        sources.append(
+            window_source(str(file), x, labels, rate_hz=rate_hz, channels=stream.channels, unit=stream.unit, path=file)
+        )
     return sources

@@ -16,12 +16,18 @@ def calibration_error(probabilities: Float[np.ndarray, "windows classes"], truth
     return float(np.abs(np.bincount(bins, (probabilities.argmax(1) == truth) - confidence)).sum() / len(truth))
 
 
-def class_figures(probabilities: Float[np.ndarray, "windows classes"], truth: Int[np.ndarray, "windows"], classes: Sequence[str]) -> dict[str, Any]:
+def class_figures(
+    probabilities: Float[np.ndarray, "windows classes"], truth: Int[np.ndarray, "windows"], classes: Sequence[str]
+) -> dict[str, Any]:
     """Macro means are over the classes that are true or predicted of some window."""
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, probabilities.argmax(1)), 1)
     right, true, predicted = np.diag(confusion), confusion.sum(1), confusion.sum(0)
-    precision, recall, f1 = right / np.maximum(predicted, 1), right / np.maximum(true, 1), 2 * right / np.maximum(true + predicted, 1)
+    precision, recall, f1 = (
+        right / np.maximum(predicted, 1),
+        right / np.maximum(true, 1),
+        2 * right / np.maximum(true + predicted, 1),
+    )
     seen = true + predicted > 0
     return {
         "test_accuracy": float(right.sum() / len(truth)),
@@ -30,7 +36,12 @@ def class_figures(probabilities: Float[np.ndarray, "windows classes"], truth: In
         "macro_f1": float(f1[seen].mean()),
         "calibration_error": calibration_error(probabilities, truth),
         "per_class": {
-            name: {"precision": float(precision[i]), "recall": float(recall[i]), "f1": float(f1[i]), "windows": int(true[i])}
+            name: {
+                "precision": float(precision[i]),
+                "recall": float(recall[i]),
+                "f1": float(f1[i]),
+                "windows": int(true[i]),
+            }
             for i, name in enumerate(classes)
         },
         "confusion_matrix": confusion.tolist(),

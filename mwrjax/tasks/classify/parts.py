@@ -36,7 +36,11 @@ class Parts:
     raw_train: Windows  # without denoising or z-scoring
 
     def fingerprint(self, *others: np.ndarray) -> str:
-        arrays = [array for part in (self.train, self.validation, self.test) for array in ((part.x, part.y) if part else (None,))]
+        arrays = [
+            array
+            for part in (self.train, self.validation, self.test)
+            for array in ((part.x, part.y) if part else (None,))
+        ]
         return fingerprint([dataclasses.astuple(self.signature), *arrays, *others])
 
 
@@ -49,10 +53,14 @@ def _signature(sources: Sequence[Source], config: Settings, simulated: bool) -> 
     first = sources[0]
     rate_hz = _commonest([source.rate_hz for source in sources]) or config.data.rate_hz
     if config.data.rate_hz and rate_hz and abs(rate_hz / config.data.rate_hz - 1) > 0.01:
-        raise UserError(f"The data is sampled at {rate_hz:g} Hz but data.rate_hz is {config.data.rate_hz:g}: drop the key, or overrule the files with --rate_hz.")
+        raise UserError(
+            f"The data is sampled at {rate_hz:g} Hz but data.rate_hz is {config.data.rate_hz:g}: drop the key, or overrule the files with --rate_hz."
+        )
     speed_m_s = config.data.speed_m_s or _commonest([source.speed_m_s for source in sources])
     window = window_length(sources, config.data.window)
-    return Signature(class_names(sources), window, first.samples.shape[2], first.channels, first.unit, rate_hz, speed_m_s, simulated)
+    return Signature(
+        class_names(sources), window, first.samples.shape[2], first.channels, first.unit, rate_hz, speed_m_s, simulated
+    )
 
 
 def _require_classes(signature: Signature, train: Windows, config: Settings) -> None:
@@ -61,9 +69,13 @@ def _require_classes(signature: Signature, train: Windows, config: Settings) -> 
     present = [signature.classes[index] for index in np.unique(train.y[train.y != UNLABELLED])]
     if len(present) < 2:
         found = f"only the class {present[0]!r}" if present else "no labels"
-        raise UserError(f"The training data has {found}: label at least two classes, in a manifest or with a folder per class.")
+        raise UserError(
+            f"The training data has {found}: label at least two classes, in a manifest or with a folder per class."
+        )
     if missing := [name for name in signature.classes if name not in present]:
-        raise UserError(f"No usable training window is left of the class {listed(missing)}: add data, or remove the class.")
+        raise UserError(
+            f"No usable training window is left of the class {listed(missing)}: add data, or remove the class."
+        )
 
 
 def _random_parts(windows: Windows, shares: Sequence[float]) -> list[Windows]:
@@ -76,9 +88,14 @@ def _random_parts(windows: Windows, shares: Sequence[float]) -> list[Windows]:
     return [windows, *held]
 
 
-def make_parts(sources: Sequence[Source], test_sources: Sequence[Source], config: Settings, simulated: bool = False) -> Parts:
+def make_parts(
+    sources: Sequence[Source], test_sources: Sequence[Source], config: Settings, simulated: bool = False
+) -> Parts:
     data = config.data
-    named = {part: [source for source in sources if (source.split or "train") == part] for part in ("train", "validation", "test")}
+    named = {
+        part: [source for source in sources if (source.split or "train") == part]
+        for part in ("train", "validation", "test")
+    }
     named["test"] += test_sources
     if not named["train"]:
         raise UserError("No recording is marked for training: put train in the split column.")
@@ -89,7 +106,9 @@ def make_parts(sources: Sequence[Source], test_sources: Sequence[Source], config
         require_sliceable(source, signature.window)
     known = {folded(name) for name in signature.classes}
     if strangers := [name for name in class_names(named["test"] + named["validation"]) if folded(name) not in known]:
-        raise UserError(f"The class {listed(strangers)} is only in the held-out data: add training data for it, or remove it.")
+        raise UserError(
+            f"The class {listed(strangers)} is only in the held-out data: add training data for it, or remove it."
+        )
     splits.require_disjoint(named)
 
     def cut(sources: Sequence[Source]) -> Windows | None:
@@ -121,12 +140,17 @@ def make_parts(sources: Sequence[Source], test_sources: Sequence[Source], config
     if from_labels and (chosen := splits.last_of_each_class(train.y, data.validation_share)).any():
         train, validation = train.take(~chosen), train.take(chosen)
     _require_classes(signature, train, config)
-    validation, test = (part.take(part.y != UNLABELLED) if part and (part.y != UNLABELLED).any() else None for part in (validation, test))
+    validation, test = (
+        part.take(part.y != UNLABELLED) if part and (part.y != UNLABELLED).any() else None
+        for part in (validation, test)
+    )
     untested = [name for index, name in enumerate(signature.classes) if not test or index not in test.y]
     if untested and (given or test_share):
         notice(f"No test window could be held out for {listed(untested)}, so the figures say nothing about that.")
     raw = train
     if config.signal.denoising != "none" or config.signal.z_score:
-        plain = Settings(config.to_dict() | {"signal": config.signal.to_dict() | {"denoising": "none", "z_score": False}})
+        plain = Settings(
+            config.to_dict() | {"signal": config.signal.to_dict() | {"denoising": "none", "z_score": False}}
+        )
         raw = make_parts(sources, test_sources, plain, simulated).train
     return Parts(signature, train, validation, test, _HOW_SPLIT["given" if given else method], raw)

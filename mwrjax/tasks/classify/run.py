@@ -96,16 +96,22 @@ def train_classifier(config: Settings, inputs: Inputs, journal: FolderJournal) -
             return {}
         trained.save(journal.folder)
         results, evidence = assess(trained, parts)
-        return run_folder.save_results(journal.folder, results | {"seconds": time.perf_counter() - started, "notices": notices}, evidence)
+        return run_folder.save_results(
+            journal.folder, results | {"seconds": time.perf_counter() - started, "notices": notices}, evidence
+        )
 
 
-def predict_file(folder: Path, source: Path, output: Path, options: ReadOptions, speed_m_s: float | None, hop: int) -> tuple[list[str], Prediction]:
+def predict_file(
+    folder: Path, source: Path, output: Path, options: ReadOptions, speed_m_s: float | None, hop: int
+) -> tuple[list[str], Prediction]:
     """Writes a row for each window. Returns each window's label too."""
     trained = load_classifier(folder)
     trained.require_finetuned()
     facts = trained.signature
     sources = read_sources(source, options, facts.channels, facts.channel_count)
-    refuse_overwriting([output], [source, *(each.path for each in sources), *(folder / name for name in run_folder.FILES)])
+    refuse_overwriting(
+        [output], [source, *(each.path for each in sources), *(folder / name for name in run_folder.FILES)]
+    )
     if speed_m_s and not facts.speed_m_s:
         notice("The rope speed of the training data is unknown, so the input is taken to match it.")
     windows = trained.cut([dataclasses.replace(each, speed_m_s=speed_m_s or each.speed_m_s) for each in sources], hop)

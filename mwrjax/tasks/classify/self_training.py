@@ -14,7 +14,9 @@ _PROPAGATION_STEPS = 12
 _SHARPENING = 4
 
 
-def propagated(probabilities: Probabilities, embeddings: Float[np.ndarray, "windows embedding"], strength: float) -> Probabilities:
+def propagated(
+    probabilities: Probabilities, embeddings: Float[np.ndarray, "windows embedding"], strength: float
+) -> Probabilities:
     """Lets each window's nearest neighbours outvote it, so that a cluster ends up with one label."""
     if not strength:
         return probabilities

@@ -74,7 +74,9 @@ class Prediction(NamedTuple):
     def probabilities(self) -> Float[np.ndarray, "windows classes"]:
         """The members' mean, and nearly uniform for an unfamiliar window."""
         mean = self.by_member.mean(1)
-        return np.where(self.unfamiliar[:, None], _UNFAMILIAR_TRUST * mean + (1 - _UNFAMILIAR_TRUST) / mean.shape[1], mean)
+        return np.where(
+            self.unfamiliar[:, None], _UNFAMILIAR_TRUST * mean + (1 - _UNFAMILIAR_TRUST) / mean.shape[1], mean
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +116,9 @@ class TrainedClassifier:
 
     def require_finetuned(self) -> None:
         if not self.finetuned:
-            raise UserError("This run was only pre-trained and knows no classes: fine-tune from it with mwrjax train --pretrained.")
+            raise UserError(
+                "This run was only pre-trained and knows no classes: fine-tune from it with mwrjax train --pretrained."
+            )
 
     def save(self, folder: Path) -> None:
         facts = dataclasses.asdict(self.signature) | {"tones": self.tones, "finetuned": self.finetuned}

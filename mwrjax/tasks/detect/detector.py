@@ -65,7 +65,9 @@ class Detector:
             parts["rowwise"] = over_steps(rowwise, self._device_states["rowwise"], steps, rowwise.history)
         if network:
             parts["network"] = network.score(self._device_states["network"], steps)
-        (score, blame), *others = ((score / np.float32(self.units[name]), blame) for name, (score, blame) in parts.items())
+        (score, blame), *others = (
+            (score / np.float32(self.units[name]), blame) for name, (score, blame) in parts.items()
+        )
         for other_score, other_blame in others:
             higher = ~(other_score <= score) & ~np.isnan(other_score)
             score[higher], blame[higher] = other_score[higher], other_blame[higher]
@@ -81,7 +83,12 @@ class Detector:
 def load_detector(folder: Path) -> Detector:
     config, facts, arrays = run_folder.load_model(folder, "detect")
     stored = facts.pop("cleaning")
-    return Detector(config, Cleaning(**stored | {"channels": tuple(stored["channels"])} | arrays.pop("cleaning")), states=arrays, **facts)
+    return Detector(
+        config,
+        Cleaning(**stored | {"channels": tuple(stored["channels"])} | arrays.pop("cleaning")),
+        states=arrays,
+        **facts,
+    )
 
 
 def _level(scores: Float[np.ndarray, "steps"], false_rate: float) -> float:
@@ -97,12 +104,16 @@ def fit_detector(
     if train_share <= 0 or config.model.name == config.rowwise.name == "none":
         raise UserError("The config leaves nothing to train: check model.name, rowwise.name and the two data shares.")
     if len(rows.times) < data.least_rows:
-        raise UserError(f"The training data has {len(rows.times)} rows: give at least {data.least_rows} healthy ones.")
+        raise UserError(
+            f"The training data has {len(rows.times)} sample row(s): give at least {data.least_rows} healthy ones."
+        )
     cleaning = fit_cleaning(rows, channels, reference, timed, data.interval_s, data.staleness_s, train_share)
     steps = cleaned(rows, cleaning)
     count = len(steps.age)
     if np.count_nonzero(steps.age >= data.least_rows // 10) < data.least_rows / 2:
-        raise UserError("Too few rows in a row have a value for every channel: choose channels with --channel, or raise data.staleness_s.")
+        raise UserError(
+            "Too few rows in a row have a value for every channel: choose channels with --channel, or raise data.staleness_s."
+        )
     train, calibration = slice(round(count * train_share)), slice(round(count * (1 - data.calibration_share)), count)
 
     states, scores = {}, {}
@@ -118,7 +129,9 @@ def fit_detector(
     detector = Detector(config, cleaning, count, states, units, threshold=0.0)
     # Few healthy rows show few of the machine's moods, so the threshold gets a margin that shrinks as they grow.
     looks = np.count_nonzero(~np.isnan(held_out)) / (rowwise or network).history  # type: ignore[union-attr]
-    return dataclasses.replace(detector, threshold=_level(held_out, alarm.false_rate) * (1 + alarm.margin / looks**0.5)), held_out
+    return dataclasses.replace(
+        detector, threshold=_level(held_out, alarm.false_rate) * (1 + alarm.margin / looks**0.5)
+    ), held_out
 
 
 class Scores(NamedTuple):

@@ -16,7 +16,13 @@ from mwrjax.messages import UserError
 from mwrjax.signal.quality import runs
 from mwrjax.tasks.detect.events import Event
 
-_COLUMNS = {"start_row": (), "stop_row": ("end_row",), "start": ("start_time",), "stop": ("end", "stop_time", "end_time"), "channels": ("channel",)}
+_COLUMNS = {
+    "start_row": (),
+    "stop_row": ("end_row",),
+    "start": ("start_time",),
+    "stop": ("end", "stop_time", "end_time"),
+    "channels": ("channel",),
+}
 _HOUR = 3600 * cells.SECOND
 
 
@@ -32,26 +38,41 @@ def labelled_faults(labels: Bool[np.ndarray, "rows"]) -> list[Fault]:
 
 def read_faults(path: Path, rows: Rows, channels: Sequence[str], options: ReadOptions) -> list[Fault]:
     """An events table, by rows (`stop_row` excluded) or by times (`stop` included)."""
-    records = tables.read_records(path, options, _COLUMNS, lambda keys: {"start_row", "stop_row"} <= keys or {"start", "stop"} <= keys)
+    records = tables.read_records(
+        path, options, _COLUMNS, lambda keys: {"start_row", "stop_row"} <= keys or {"start", "stop"} <= keys
+    )
     if records is None:
-        raise UserError(f"{path} is not an events table: it needs the columns start_row and stop_row, or start and stop.")
+        raise UserError(
+            f"{path} is not an events table: it needs the columns start_row and stop_row, or start and stop."
+        )
     if not records:
         return []
     if "start_row" in records[0]:
-        (starts, stops), key = (tables.record_numbers(records, name, path, options) for name in ("start_row", "stop_row")), rows.numbers
+        (starts, stops), key = (
+            (tables.record_numbers(records, name, path, options) for name in ("start_row", "stop_row")),
+            rows.numbers,
+        )
     elif cells.is_number(records[0]["start"]):
-        starts, stops = (tables.record_numbers(records, name, path, options) * cells.SECOND for name in ("start", "stop"))
+        starts, stops = (
+            tables.record_numbers(records, name, path, options) * cells.SECOND for name in ("start", "stop")
+        )
         stops, key = stops + 1, rows.times
     else:
         spelled = pa.array([record[name] for name in ("start", "stop") for record in records])
-        starts, stops = np.split(cells.times(spelled, options.date_order or cells.date_order([spelled], str(path)), str(path)), 2)
+        starts, stops = np.split(
+            cells.times(spelled, options.date_order or cells.date_order([spelled], str(path)), str(path)), 2
+        )
         stops, key = stops + 1, rows.times
     known, faults = {folded(name) for name in channels}, []
     for record, start, stop in zip(records, starts, stops, strict=True):
         if not len(inside := np.flatnonzero((key >= start) & (key < stop))):
-            raise UserError(f"{path}: the event {', '.join(record.values())} covers no row of the input: mend or remove it.")
+            raise UserError(
+                f"{path}: the event {', '.join(record.values())} covers no row of the input: mend or remove it."
+            )
         named = record.get("channels", "")
-        parts = [named] if folded(named) in known else named.split(";" if ";" in named else "," if "," in named else None)
+        parts = (
+            [named] if folded(named) in known else named.split(";" if ";" in named else "," if "," in named else None)
+        )
         faults.append(Fault(int(inside[0]), int(inside[-1]) + 1, frozenset(map(folded, parts))))
     return faults
 
@@ -70,7 +91,9 @@ def average_precision(score: Float[np.ndarray, "rows"], truth: Bool[np.ndarray, 
     score = np.nan_to_num(score, nan=-np.inf)
     faulty = np.sort(score[truth])
     score.sort()
-    return float(np.mean((len(faulty) - np.searchsorted(faulty, faulty)) / (len(score) - np.searchsorted(score, faulty))))
+    return float(
+        np.mean((len(faulty) - np.searchsorted(faulty, faulty)) / (len(score) - np.searchsorted(score, faulty)))
+    )
 
 
 def _share(part: float, whole: float) -> float | None:
@@ -78,7 +101,13 @@ def _share(part: float, whole: float) -> float | None:
 
 
 def evaluate(
-    score: Float[np.ndarray, "rows"], threshold: float, events: Sequence[Event], faults: Sequence[Fault], rows: Rows, channels: Sequence[str], longest_gap: int | None
+    score: Float[np.ndarray, "rows"],
+    threshold: float,
+    events: Sequence[Event],
+    faults: Sequence[Fault],
+    rows: Rows,
+    channels: Sequence[str],
+    longest_gap: int | None,
 ) -> dict[str, Any]:
     """A fault is found when an event starts inside it, and an event that starts outside all faults is false.
 
@@ -88,11 +117,17 @@ def evaluate(
     starts = np.array([event.start for event in events], int)
     inside = [np.flatnonzero((starts >= fault.start) & (starts < fault.stop)) for fault in faults]
     found = [(fault, [events[index] for index in own]) for fault, own in zip(faults, inside, strict=True) if len(own)]
-    blamed = [folded(channels[np.sum([event.blame for event in own], axis=0).argmax()]) in fault.channels for fault, own in found]
+    blamed = [
+        folded(channels[np.sum([event.blame for event in own], axis=0).argmax()]) in fault.channels
+        for fault, own in found
+    ]
     false_events, named = int(np.count_nonzero(~truth[starts])), sum(bool(fault.channels) for fault in faults)
     gaps = np.diff(rows.times, append=rows.times[-1])
     healthy_hours = gaps.sum(where=~truth & (gaps <= longest_gap)) / _HOUR if longest_gap else 0
-    delays = [(own[0].start - fault.start, (own[0].start_time - rows.times[fault.start]) / cells.SECOND) for fault, own in found]
+    delays = [
+        (own[0].start - fault.start, (own[0].start_time - rows.times[fault.start]) / cells.SECOND)
+        for fault, own in found
+    ]
     return {
         "average_precision": average_precision(score, truth),
         "f1": _share(2 * np.count_nonzero(alarm & truth), alarm.sum() + truth.sum()),

@@ -44,7 +44,9 @@ class EventLog:
             first, last, peak = run[0], run[-1], run[scores.score[run].argmax()]
             if not self.events or clock[first] - self.last_alarm > self.gap:
                 nothing = np.zeros(scores.blame.shape[1])
-                self.events.append(Event(self.rows + first, 0, rows.numbers[first], 0, rows.times[first], 0, 0, -np.inf, nothing))
+                self.events.append(
+                    Event(self.rows + first, 0, rows.numbers[first], 0, rows.times[first], 0, 0, -np.inf, nothing)
+                )
             event, blame = self.events[-1], scores.blame[run].astype(np.float64)
             event.stop, event.stop_row, event.stop_time = self.rows + last + 1, rows.numbers[last] + 1, rows.times[last]
             self.last_alarm = clock[last]

@@ -70,8 +70,12 @@ class Rebuilding(Objective):
 
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
         length = self.settings.run + self.sequence - 1
-        frames, complete = (jax.lax.dynamic_slice_in_dim(data[name], example, length) for name in ("frames", "complete"))
-        model = self.model.clone(epoch=1.0 + step // data["epoch_steps"]) if hasattr(self.model, "epoch") else self.model
+        frames, complete = (
+            jax.lax.dynamic_slice_in_dim(data[name], example, length) for name in ("frames", "complete")
+        )
+        model = (
+            self.model.clone(epoch=1.0 + step // data["epoch_steps"]) if hasattr(self.model, "epoch") else self.model
+        )
         weights = complete[self.sequence - 1 :]
         return jnp.sum(apply(model, params, frames, self.precision, keys._asdict()).loss * weights) / weights.sum()
 
@@ -158,7 +162,9 @@ class Network:
         complete &= (np.arange(len(ends)) % 100 >= self.framing.sequence - 1) | (len(ends) <= most)
         return self.framing.frames(steps, ends[kept]), complete[kept]
 
-    def fit(self, steps: Steps, train: slice, calibration: slice, journal: Journal) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
+    def fit(
+        self, steps: Steps, train: slice, calibration: slice, journal: Journal
+    ) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
         """Validation is what lies between the two slices. Returns the state, and the calibration block's scores."""
         frames, complete = self._part(steps.take(train), "training")
         between = steps.take(slice(train.stop, calibration.start))

@@ -21,23 +21,30 @@ _BLOCK = 2048
 _FOLDS = 5
 _SHORTEST_SPREAD_SPAN = 8
 _SPREAD_FLOOR = 0.05  # keeps the log finite for a stuck channel
-_FROZEN_STEPS = 32
+_NAMING_STEPS = 32
+_SHIFT_SHARE = 0.7
 _USUAL_TAIL = 8  # about the 99.9th percentile of the evidence on white noise
-_SETTLED = 20  # independent looks at a channel, below which its drift is expected
 
 
-def over_steps(function: Callable[[PyTree, tuple[Rows, Age]], PyTree], state: PyTree, steps: Steps, history: int) -> PyTree:
+def over_steps(
+    function: Callable[[PyTree, tuple[Rows, Age]], PyTree], state: PyTree, steps: Steps, history: int
+) -> PyTree:
     """Applies a function of the last `history` steps to every step, in overlapping blocks of one size."""
     count = len(steps.age)
     rows = np.arange(-(-count // _BLOCK))[:, None] * _BLOCK + np.arange(-history, _BLOCK)
-    blocks = steps.values.take(rows, axis=0, mode="clip"), np.minimum(steps.age.take(rows, mode="clip"), rows.clip(0)).astype(np.int32)
+    blocks = (
+        steps.values.take(rows, axis=0, mode="clip"),
+        np.minimum(steps.age.take(rows, mode="clip"), rows.clip(0)).astype(np.int32),
+    )
     outputs = map_rows(function, state, blocks, cpu_chunk=1, gpu_chunk=8)
     return tuple(output[:, history:].reshape(-1, *output.shape[2:])[:count] for output in outputs)
 
 
 def _lagged(z: np.ndarray, lags: int) -> np.ndarray:
     """For each row from `lags` on: itself, the rows before it, and a one."""
-    return np.concatenate([*(z[lags - lag : len(z) - lag] for lag in range(lags + 1)), np.ones((len(z) - lags, 1))], axis=1)
+    return np.concatenate(
+        [*(z[lags - lag : len(z) - lag] for lag in range(lags + 1)), np.ones((len(z) - lags, 1))], axis=1
+    )
 
 
 def _residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) -> Float[np.ndarray, "inputs channels"]:
@@ -47,24 +54,34 @@ def _residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) 
     inverse = np.linalg.inv(gram + np.diag(np.where(inputs < inputs[-1], ridge, 0) + 1e-6 * rows))
     for channel in range(channels):  # its own past is hardly shrunk: a low-rank change of the one inverse
         own = inputs[channel:-1:channels]
-        change = np.linalg.solve(np.eye(len(own)) / (0.99 * ridge + 1e-9) - inverse[np.ix_(own, own)], inverse[own, channel])
+        change = np.linalg.solve(
+            np.eye(len(own)) / (0.99 * ridge + 1e-9) - inverse[np.ix_(own, own)], inverse[own, channel]
+        )
         column = inverse[:, channel] + inverse[:, own] @ change
         weights[:, channel] = column / column[channel]
     return weights
 
 
-def _independent_looks(z: Float[np.ndarray, "rows channels"]) -> Float[np.ndarray, "channels"]:
-    """The rows divided by each channel's correlation time."""
-    z = z[:: -(-len(z) // 100_000)]
-    covariance = np.fft.irfft(np.abs(np.fft.rfft(z, 2 * len(z), axis=0)) ** 2, axis=0)[: len(z)]
-    correlation = covariance / np.maximum(covariance[0], 1e-30)
-    return len(z) / np.maximum(2 * (correlation * np.cumprod(correlation > 0, axis=0)).sum(0) - 1, 1)
-
-
 def _frozen(_: None, block: tuple[Rows, Age]) -> tuple[Bool[Array, "rows channels"]]:
     values, age = block
-    (changes,) = trailing_means((values != delayed(values, age, 1)).astype(values.dtype), age, [_FROZEN_STEPS])
+    (changes,) = trailing_means((values != delayed(values, age, 1)).astype(values.dtype), age, [_NAMING_STEPS])
     return (changes == 0,)
+
+
+def _shifted(mean: Rows, shifts: Float[Array, "channels channels"]) -> Bool[Array, "rows channels"]:
+    """The channel, if any, whose level shift alone would explain most of the whitened mean residual."""
+    explained = (mean @ shifts) ** 2
+    return (explained >= explained.max(1, keepdims=True)) & (explained > _SHIFT_SHARE * (mean**2).sum(1, keepdims=True))
+
+
+def _shift_patterns(weights: np.ndarray, residuals: np.ndarray) -> dict[str, np.ndarray]:
+    """What whitens the residuals' trailing mean, and the direction in which a level shift of each channel moves it."""
+    channels = residuals.shape[1]
+    means = residuals[: len(residuals) // _NAMING_STEPS * _NAMING_STEPS].reshape(-1, _NAMING_STEPS, channels).mean(1)
+    prior = channels * np.eye(channels) / _NAMING_STEPS  # white noise, for want of rows
+    whitening = np.linalg.inv(np.linalg.cholesky((means.T @ means + prior) / (len(means) + channels))).T
+    shifts = (weights[:-1].reshape(-1, channels, channels).sum(0) @ whitening).T
+    return {"whitening": whitening, "shifts": shifts / np.linalg.norm(shifts, axis=0).clip(1e-30)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +98,7 @@ class Residual:
 
     @property
     def history(self) -> int:
-        return self.lags + max(*self.spans, _FROZEN_STEPS)
+        return self.lags + max(*self.spans, _NAMING_STEPS)
 
     def _statistics(self, residual: Rows, age: Age) -> list[tuple[Rows, Rows]]:
         """For each span, the trailing mean and log variance."""
@@ -89,7 +106,12 @@ class Residual:
         excess = jnp.where(age[:, None] >= self.lags, residual**2 - 1, 0)  # before an outage, all was as usual
         means, powers = trailing_means(residual, age, self.spans), trailing_means(excess, age, self.spans)
         return [
-            (mean, jnp.log(jnp.maximum(power + 1 - mean**2, 0) + _SPREAD_FLOOR) if span >= _SHORTEST_SPREAD_SPAN else 0 * mean)
+            (
+                mean,
+                jnp.log(jnp.maximum(power + 1 - mean**2, 0) + _SPREAD_FLOOR)
+                if span >= _SHORTEST_SPREAD_SPAN
+                else 0 * mean,
+            )
             for span, mean, power in zip(self.spans, means, powers, strict=True)
         ]
 
@@ -100,9 +122,11 @@ class Residual:
         """Each channel's squared z-score, from residuals. A geometric mean over the spans falls soon after a fault ends."""
         logs = jnp.zeros_like(block[0])
         for pair, centres, scales in zip(self._statistics(*block), state["centre"], state["scale"], strict=True):
-            level, spread = ((value - centre[None]) / scale[None] for value, centre, scale in zip(pair, centres, scales, strict=True))
+            level, spread = (
+                (value - centre[None]) / scale[None] for value, centre, scale in zip(pair, centres, scales, strict=True)
+            )
             logs += jnp.log(1 + jnp.maximum(level**2, spread**2))
-        return ((jnp.exp(logs / len(self.spans)) - 1) * state["trust"][None],)
+        return (jnp.exp(logs / len(self.spans)) - 1,)
 
     def judge(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Rows]:
         """The score weighs how many channels are off against how far off the worst one is."""
@@ -117,10 +141,14 @@ class Residual:
         z = (values - state["mean"][None]) / state["spread"][None]
         weights = state["weights"][:-1].reshape(self.lags + 1, z.shape[1], -1)
         terms = (jnp.matmul(delayed(z, age, lag), kernel, precision="highest") for lag, kernel in enumerate(weights))
-        score, blame = self.judge(state, (sum(terms, state["weights"][-1:]), age))
-        # A frozen sensor upsets the prediction of its neighbours more than its own, so it is named first by rule.
-        frozen = _frozen(None, block)[0] * state["lively"][None]
-        return score, blame + 2 * frozen * blame.max(1, keepdims=True)
+        residual = sum(terms, state["weights"][-1:])
+        score, blame = self.judge(state, (residual, age))
+        # A frozen or shifted channel can upset its neighbours' prediction more than its own, so it is named first by rule.
+        (mean,) = trailing_means(jnp.where(age[:, None] >= self.lags, residual, 0), age, [_NAMING_STEPS])
+        named = 2 * _frozen(None, block)[0] * state["lively"][None] + _shifted(
+            mean @ state["whitening"], state["shifts"]
+        )
+        return score, blame + named * blame.max(1, keepdims=True)
 
     def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
         """Uses all steps: each fold is scored by a regression on the others, so every score is held out."""
@@ -129,7 +157,10 @@ class Residual:
         spread = np.where(spread > 0, spread, 1)
         z = ((steps.values - mean) / spread).astype(np.float32)
         edges = np.linspace(self.lags, count, _FOLDS + 1).astype(int)
-        folds = [[slice(at, min(at + 16_384, stop)) for at in range(start, stop, 16_384)] for start, stop in itertools.pairwise(edges)]
+        folds = [
+            [slice(at, min(at + 16_384, stop)) for at in range(start, stop, 16_384)]
+            for start, stop in itertools.pairwise(edges)
+        ]
 
         def inputs(rows: slice) -> np.ndarray:
             return _lagged(z[rows.start - self.lags : rows.stop], self.lags) * (steps.age[rows, None] >= self.lags)
@@ -152,12 +183,14 @@ class Residual:
             "weights": _residual_weights(whole, channels, count, self.ridge) / size,
             "centre": np.array([np.median(part[::7], axis=0) for part in statistics]).reshape(-1, 2, channels),
             "scale": np.maximum([part.std(0, dtype=np.float64) for part in statistics], least).reshape(-1, 2, channels),
-            "trust": 1 / (1 + (_SETTLED / _independent_looks(z)) ** 2) ** 2,
         }
+        state |= _shift_patterns(state["weights"], sample.values)
         state = {name: value.astype(np.float32) for name, value in state.items()}
-        (evidence,) = over_steps(self.evidence, state | {"trust": np.ones(channels, np.float32)}, sample, self.history)
-        state["tail"] = np.maximum(np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL, 1).astype(np.float32)  # spiky channels
-        state["lively"] = (~over_steps(_frozen, None, steps, _FROZEN_STEPS)[0].any(0)).astype(np.float32)
+        (evidence,) = over_steps(self.evidence, state, sample, self.history)
+        state["tail"] = np.maximum(np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL, 1).astype(
+            np.float32
+        )  # spiky channels
+        state["lively"] = (~over_steps(_frozen, None, steps, _NAMING_STEPS)[0].any(0)).astype(np.float32)
         return state, over_steps(self.judge, state, held_out, self.history)[0]
 
 
@@ -182,7 +215,9 @@ class Projection:
     def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
         """Only the threshold comes from a fit that leaves the calibration block out."""
         scores = np.full(len(steps.age), np.nan, np.float32)
-        scores[calibration] = over_steps(self, self._state(steps.values[: calibration.start]), steps, self.history)[0][calibration]
+        scores[calibration] = over_steps(self, self._state(steps.values[: calibration.start]), steps, self.history)[0][
+            calibration
+        ]
         return self._state(steps.values), scores
 
     def _state(self, values: np.ndarray) -> PyTree:
@@ -190,7 +225,10 @@ class Projection:
         variances, axes = np.linalg.eigh(np.cov(values / spread, rowvar=False))
         minor = np.cumsum(variances) <= max(0.1 * variances.sum(), variances[0])  # what 90% of the variance leaves
         gains = minor if self.kind == "pca" else (variances.clip(0) + 1e-3) ** -0.5
-        return {"mean": values.mean(0, dtype=np.float64).astype(np.float32), "weights": (axes * gains @ axes.T / spread[:, None]).astype(np.float32)}
+        return {
+            "mean": values.mean(0, dtype=np.float64).astype(np.float32),
+            "weights": (axes * gains @ axes.T / spread[:, None]).astype(np.float32),
+        }
 
 
 def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | None:
@@ -198,4 +236,8 @@ def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | Non
     if settings.name == "residual":
         spans = tuple(span for span in settings.spans if span <= steps // 6) or (min(settings.spans),)
         return Residual(min(settings.lags, max(steps // 40, 1)), settings.ridge, spans)
-    return None if settings.name == "none" else Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))
+    return (
+        None
+        if settings.name == "none"
+        else Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))
+    )

@@ -59,7 +59,13 @@ class Detection:
 def array_feed(source: str, channels: Sequence[str], values: Float[np.ndarray, "rows channels"], clock: str) -> Feed:
     """Rows one second apart."""
     numbers = np.arange(len(values))
-    return Feed(source, tuple(channels), clock, False, iter([Rows(numbers * SECOND, values, numbers, np.zeros(len(values), bool))]))
+    return Feed(
+        source,
+        tuple(channels),
+        clock,
+        False,
+        iter([Rows(numbers * SECOND, values, numbers, np.zeros(len(values), bool))]),
+    )
 
 
 def _on_trained_clock(rows: Rows, clock: str, detector: Detector) -> Rows:
@@ -72,12 +78,16 @@ def _on_trained_clock(rows: Rows, clock: str, detector: Detector) -> Rows:
 
 def _require_like_training(rows: Rows, feed: Feed, detector: Detector) -> None:
     if (feed.clock != "none") != detector.cleaning.timed:
-        notice("Only one of the input and the training data has times, so the input's rows are taken to be as far apart as the training data's.")
+        notice(
+            "Only one of the input and the training data has times, so the input's rows are taken to be as far apart as the training data's."
+        )
     elif len(rows.times) > 100 and not np.isnan(rows.values[:1000]).any():
         ratio = np.median(np.diff(rows.times[:1000])) / detector.cleaning.interval
         if ratio > 2.5:
             interval_s = ratio * detector.cleaning.interval / SECOND
-            raise UserError(f"{feed.source} has a row every {interval_s:g} s, {ratio:.3g} times the training data's interval: train with --config.data.interval_s={interval_s:g}.")
+            raise UserError(
+                f"{feed.source} has a row every {interval_s:g} s, {ratio:.3g} times the training data's interval: train with --config.data.interval_s={interval_s:g}."
+            )
 
 
 def scored(detector: Detector, clock: str, parts: Iterator[Rows], log: EventLog) -> Iterator[tuple[Rows, Scores]]:
@@ -128,11 +138,19 @@ def _close_up(detector: Detector, clock: str, rows: Rows, event: Event) -> Close
         stop = min(max(event.peak, min(event.start + network.framing.window, event.stop - 1)) + 1, len(rows.times))
         before = _on_trained_clock(rows.take(slice(max(stop - network.framing.span, 0), stop)), clock, detector)
         steps = cleaned(before, detector.cleaning).take(slice(-network.framing.span, None))
-        error = network.last_error(detector.states["network"], steps._replace(age=np.minimum(steps.age, np.arange(len(steps.age)))))
+        error = network.last_error(
+            detector.states["network"], steps._replace(age=np.minimum(steps.age, np.arange(len(steps.age))))
+        )
     return CloseUp(event, shown.start, traces, error)
 
 
-def detect_rows(detector: Detector, feed: Feed, rows: Rows, faults: Sequence[Fault] | None, write: Callable[[bytes], object] | None = None) -> Detection:
+def detect_rows(
+    detector: Detector,
+    feed: Feed,
+    rows: Rows,
+    faults: Sequence[Fault] | None,
+    write: Callable[[bytes], object] | None = None,
+) -> Detection:
     """Scores loaded rows, and evaluates where the faults are known."""
     _require_like_training(rows, feed, detector)
     log, score, done = event_log(detector), np.empty(len(rows.times), np.float32), 0
@@ -144,9 +162,13 @@ def detect_rows(detector: Detector, feed: Feed, rows: Rows, faults: Sequence[Fau
             bar.update(len(part.times))
     unscored = int(np.isnan(score).sum())
     if unscored == len(score):
-        raise UserError(f"No row of {feed.source} could be scored: the detector needs a longer stretch with a value for every channel.")
+        raise UserError(
+            f"No row of {feed.source} could be scored: the detector needs a longer stretch with a value for every channel."
+        )
     if unscored > max(0.05 * len(score), detector.history):
-        notice(f"{unscored:,} of {len(score):,} rows have no score: they lie in or just after an outage, or lack a channel.")
+        notice(
+            f"{unscored:,} of {len(score):,} rows have no score: they lie in or just after an outage, or lack a channel."
+        )
     summary = _summary(detector, log) | {"unscored_rows": unscored}
     if faults is not None:
         longest_gap = detector.cleaning.longest_gap if feed.clock != "none" else None
@@ -162,7 +184,12 @@ def score_table(detector: Detector, feed: Feed) -> pa.Table:
 
 
 def _summary(detector: Detector, log: EventLog) -> dict[str, Any]:
-    return {"rows": log.rows, "events": len(log.events), "threshold": detector.threshold, "simulated": detector.simulated}
+    return {
+        "rows": log.rows,
+        "events": len(log.events),
+        "threshold": detector.threshold,
+        "simulated": detector.simulated,
+    }
 
 
 def _known_faults(rows: Rows, feed: Feed, events: Path | None, options: ReadOptions) -> list[Fault] | None:
@@ -176,11 +203,15 @@ def _known_faults(rows: Rows, feed: Feed, events: Path | None, options: ReadOpti
 def _detect_live(detector: Detector, feed: Feed, write: Callable[[bytes], object]) -> Detection:
     log = event_log(detector)
     try:
-        for index, (rows, scores) in enumerate(scored(detector, feed.clock, telemetry.live_rows(feed, detector.cleaning.reference), log)):
+        for index, (rows, scores) in enumerate(
+            scored(detector, feed.clock, telemetry.live_rows(feed, detector.cleaning.reference), log)
+        ):
             columns = _score_columns(detector, feed.clock, rows, scores)
             write(csv_bytes(columns, header=not index))
             alarms = pa.array(columns["alarm"] > 0)
-            sys.stdout.buffer.write(csv_bytes({name: pa.array(column).filter(alarms) for name, column in columns.items()}, header=not index))
+            sys.stdout.buffer.write(
+                csv_bytes({name: pa.array(column).filter(alarms) for name, column in columns.items()}, header=not index)
+            )
             sys.stdout.buffer.flush()
     except KeyboardInterrupt:  # the usual way to end a live stream
         notice("Interrupted: the outputs cover the rows so far.")
@@ -189,7 +220,9 @@ def _detect_live(detector: Detector, feed: Feed, write: Callable[[bytes], object
 
 def detect_file(detector: Detector, source: Path, output: Path, events: Path | None, options: ReadOptions) -> Detection:
     """Writes the scores, the events and the summary. Standard input also prints each alarm as it happens."""
-    refuse_overwriting([output / name for name in OUTPUTS], [source, events, *(tables.data_files(source) if source.is_dir() else ())])
+    refuse_overwriting(
+        [output / name for name in OUTPUTS], [source, events, *(tables.data_files(source) if source.is_dir() else ())]
+    )
     live = str(source) == "-"
     if live and (events or options.label_column):
         raise UserError("A live stream cannot be evaluated: drop --events and --label_column, or pass a file.")
@@ -197,15 +230,21 @@ def detect_file(detector: Detector, source: Path, output: Path, events: Path | N
         feed = telemetry.open_feed(source, options, detector.cleaning.channels)
         if live:
             output.mkdir(parents=True, exist_ok=True)
-            with (output / "scores.csv").open("wb", buffering=0) as growing:  # a stream cannot be read again: keep every row
+            with (output / "scores.csv").open(
+                "wb", buffering=0
+            ) as growing:  # a stream cannot be read again: keep every row
                 found = _detect_live(detector, feed, growing.write)
         else:
             rows, _ = telemetry.load(feed, detector.cleaning.reference)
             faults = _known_faults(rows, feed, events, options)
             with atomic(output / "scores.csv") as file:
                 found = detect_rows(detector, feed, rows, faults, file.write)
-            strongest = sorted(sorted(found.events, key=lambda event: -event.peak_score)[:_SHOWN_EVENTS], key=lambda event: event.start)
-            found = dataclasses.replace(found, close_ups=[_close_up(detector, feed.clock, rows, event) for event in strongest])
+            strongest = sorted(
+                sorted(found.events, key=lambda event: -event.peak_score)[:_SHOWN_EVENTS], key=lambda event: event.start
+            )
+            found = dataclasses.replace(
+                found, close_ups=[_close_up(detector, feed.clock, rows, event) for event in strongest]
+            )
     found.summary["notices"] = notices
     write_csv(output / "events.csv", event_columns(detector, feed.clock, found.events))
     write_json(output / "summary.json", found.summary)
@@ -232,17 +271,25 @@ def _test_figures(detector: Detector, inputs: Inputs) -> dict[str, Any]:
 
 def training_feed(config: Settings, inputs: Inputs) -> Feed:
     if inputs.flaws or inputs.pretrained or (inputs.events and not inputs.test_data):
-        raise UserError("--flaws and --pretrained are for classifiers, and --events describes --test_data: drop the flag.")
+        raise UserError(
+            "--flaws and --pretrained are for classifiers, and --events describes --test_data: drop the flag."
+        )
     if inputs.data is None:
         notice(f"No --data was given: the data is simulated (a shearer on the {config.simulator.face} face).")
         return _simulated_feed(config, faulty=False)[0]
     options = inputs.options
-    if inputs.test_data and options.label_column and not telemetry.has_column(inputs.data, options, options.label_column):
+    if (
+        inputs.test_data
+        and options.label_column
+        and not telemetry.has_column(inputs.data, options, options.label_column)
+    ):
         options = dataclasses.replace(options, label_column="")  # healthy rows need no labels
     return telemetry.open_feed(inputs.data, options)
 
 
-def assess(detector: Detector, rows: Rows, held_out: Float[np.ndarray, "steps"]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def assess(
+    detector: Detector, rows: Rows, held_out: Float[np.ndarray, "steps"]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The figures of the calibration, and the evidence that the report draws."""
     held_out = held_out[~np.isnan(held_out)]
     results = {"threshold": detector.threshold, "simulated": detector.simulated, "training_rows": len(rows.times)}
@@ -258,7 +305,9 @@ def train_detector(config: Settings, inputs: Inputs, journal: FolderJournal) -> 
         if rows.labels.any():
             notice(f"{rows.labels.sum():,} training rows are labelled anomalous and are left out.")
             rows.values[rows.labels] = telemetry.BAD
-    with run_folder.claimed(journal.folder, config, run_folder.fingerprint([feed.channels, reference, rows.times, rows.values])):
+    with run_folder.claimed(
+        journal.folder, config, run_folder.fingerprint([feed.channels, reference, rows.times, rows.values])
+    ):
         detector, held_out = fit_detector(config, rows, feed.channels, reference, feed.clock != "none", journal)
         detector = dataclasses.replace(detector, simulated=inputs.data is None)
         if not journal.writes:

@@ -39,7 +39,9 @@ def _pairs(earlier: Positions, now: Positions, alignment: Alignment, tolerance: 
 def _searched(earlier: Positions, now: Positions, tolerance: float) -> Alignment:
     """The direction, scale and offset on which most pairs of flaws agree."""
     steps = int(_MOST_SCALE_ERROR * np.ptp(earlier) / tolerance) + 1
-    sizes = sorted(np.linspace(1 - _MOST_SCALE_ERROR, 1 + _MOST_SCALE_ERROR, 2 * steps + 1), key=lambda size: abs(size - 1))
+    sizes = sorted(
+        np.linspace(1 - _MOST_SCALE_ERROR, 1 + _MOST_SCALE_ERROR, 2 * steps + 1), key=lambda size: abs(size - 1)
+    )
     most, best = 0, Alignment(1, 0, True)
     for scale in (size * sign for size in sizes for sign in (1, -1)):
         offsets = np.sort((now[:, None] - scale * earlier[None]).ravel())
@@ -50,7 +52,9 @@ def _searched(earlier: Positions, now: Positions, tolerance: float) -> Alignment
     return best
 
 
-def align(earlier: Positions, now: Positions, earlier_ends: Sequence[float], ends: Sequence[float]) -> tuple[Alignment, np.ndarray]:
+def align(
+    earlier: Positions, now: Positions, earlier_ends: Sequence[float], ends: Sequence[float]
+) -> tuple[Alignment, np.ndarray]:
     """The positions come with the largest flaws first. Also returns the matched pairs."""
     tolerance = max(_TOLERANCE_M, 1e-4 * abs(ends[1] - ends[0]))
     assumed = [Alignment(1, 0, False), Alignment(-1, max(ends) + min(earlier_ends), False)]
@@ -75,8 +79,17 @@ def compare(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any
         if before and before["label"] == flaw["label"]:
             continue
         grown = before and (flaw["broken_wires"] or 0) > (before["broken_wires"] or np.inf)
-        changes.append(flaw | {"change": "grown" if grown else "changed" if before else "new", "earlier_label": before and before["label"]})
+        changes.append(
+            flaw
+            | {
+                "change": "grown" if grown else "changed" if before else "new",
+                "earlier_label": before and before["label"],
+            }
+        )
     for index in sorted(set(range(len(old))) - set(pairs[:, 0])):
         position = round(alignment.scale * old[index]["position_m"] + alignment.offset_m, 4)
         changes.append({"position_m": position, "change": "not found again", "earlier_label": old[index]["label"]})
-    return alignment._asdict() | {"matched": len(pairs), "changes": sorted(changes, key=lambda change: change["position_m"])}
+    return alignment._asdict() | {
+        "matched": len(pairs),
+        "changes": sorted(changes, key=lambda change: change["position_m"]),
+    }

@@ -36,7 +36,11 @@ def named_rules(wires: int) -> dict[str, Rule]:
         Rule("iso4309_lang", f"{_ISO}: Lang lay, single-layer drum", {"6d": 2, "30d": 3}),
         Rule("iso4309_ordinary", f"{_ISO}: ordinary lay, single-layer drum", {"6d": 3, "30d": 6}),
         Rule("iso4309_multilayer", f"{_ISO}: multi-layer drum", {"6d": 6, "30d": 12}),
-        Rule("us_cfr", "US 30 CFR 75.1434: over 5% of all wires; its limit for one strand cannot be judged", {"lay": wires // 20 + 1}),
+        Rule(
+            "us_cfr",
+            "US 30 CFR 75.1434: over 5% of all wires; its limit for one strand cannot be judged",
+            {"lay": wires // 20 + 1},
+        ),
         Rule("china_people", f"{_CHINA}: 5%, hoisting people", {"lay": math.ceil(wires / 20)}),
         Rule("china_materials", f"{_CHINA}: 10%, hoisting materials", {"lay": math.ceil(wires / 10)}),
     ]
@@ -54,7 +58,11 @@ def choose_rule(name: str, own_limits: dict[str, int], rope: Rope) -> Rule:
         strictest = [rules["iso4309_lang"], *([rules["china_people"]] if rope.lay_length_mm else [])]
         limits = {length: limit for rule in strictest for length, limit in rule.limits.items()}
         sources = "; ".join(rule.source for rule in strictest)
-        rule = Rule(" + ".join(rule.name for rule in strictest), f"the strictest that applies, as no --rule was given. {sources}", limits)
+        rule = Rule(
+            " + ".join(rule.name for rule in strictest),
+            f"the strictest that applies, as no --rule was given. {sources}",
+            limits,
+        )
     if "lay" in rule.limits and not rope.lay_length_mm:
         raise UserError(f"The rule {rule.name} counts breaks in one lay length: pass --lay_length_mm.")
     return rule
@@ -75,12 +83,21 @@ def sliding_totals(positions_m: Sequence[float], wires: Sequence[int], rope: Rop
     positions, running = np.asarray(positions_m, float)[order], np.append(0, np.cumsum(np.asarray(wires, int)[order]))
     totals = []
     for reference, length in rope.lengths_m().items():
-        limit, stops = rule.limits.get(reference), np.searchsorted(positions, positions + length + _SLACK_M, side="right")
+        limit, stops = (
+            rule.limits.get(reference),
+            np.searchsorted(positions, positions + length + _SLACK_M, side="right"),
+        )
         sums = running[stops] - running[:-1]
         stretches: list[tuple[float, float]] = []
         for first in np.flatnonzero(sums >= (limit or np.inf)):
-            start = stretches.pop()[0] if stretches and positions[first] <= stretches[-1][1] else float(positions[first])
+            start = (
+                stretches.pop()[0] if stretches and positions[first] <= stretches[-1][1] else float(positions[first])
+            )
             stretches.append((start, float(positions[stops[first] - 1])))
-        worst = (int(sums.max()), float(positions[sums.argmax()]), float(positions[stops[sums.argmax()] - 1])) if len(sums) else (0, None, None)
+        worst = (
+            (int(sums.max()), float(positions[sums.argmax()]), float(positions[stops[sums.argmax()] - 1]))
+            if len(sums)
+            else (0, None, None)
+        )
         totals.append(Total(reference, round(length, 6), *worst, limit, stretches))
     return totals

@@ -49,43 +49,69 @@ def _stretches(stream: Stream, facts: Signature, request: Request) -> Iterator[S
     if not (request.speed_m_s or stream.has_position):
         raise UserError(f"{stream.source} has no distance or encoder column: pass --speed_m_s.")
     if not (rate_hz and speed_m_s):
-        raise UserError(f"Neither the run nor the input gives the {'rope speed: pass --speed_m_s' if rate_hz else 'sample rate: pass --rate_hz'}.")
+        raise UserError(
+            f"Neither the run nor the input gives the {'rope speed: pass --speed_m_s' if rate_hz else 'sample rate: pass --rate_hz'}."
+        )
     if not (facts.rate_hz and facts.speed_m_s and (stream.rate_hz or by_column)):
         notice("A sample rate or rope speed is unknown, so the input is taken to match the training data in it.")
     if by_column and request.speed_m_s:
         notice("Positions come from the recording's own position column, not from --speed_m_s.")
     elif request.speed_m_s and abs(request.speed_m_s / speed_m_s - 1) > SAME_RATE:
-        notice(f"The pass is resampled to the training speed of {speed_m_s:g} m/s. That suits a Hall sensor; a coil's amplitude also changes with speed.")
+        notice(
+            f"The pass is resampled to the training speed of {speed_m_s:g} m/s. That suits a Hall sensor; a coil's amplitude also changes with speed."
+        )
     stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or rate_hz)
     return along_rope(stream, speed_m_s / rate_hz, None if by_column else request.speed_m_s, request.metres_per_count)
 
 
-def _verdict(totals: Sequence[Total], unknown: Sequence[str], unjudged_m: float, unjudged: bool, smallest: str) -> tuple[int, str, str]:
+def _verdict(
+    totals: Sequence[Total], unknown: Sequence[str], unjudged_m: float, unjudged: bool, smallest: str
+) -> tuple[int, str, str]:
     """The exit status, the outcome, and its reason."""
     if reached := [total for total in totals if total.reached_at]:
         worst = max(reached, key=lambda total: total.worst / (total.limit or 1))
-        where = f"at {worst.from_m:.3f} m" if worst.from_m == worst.to_m else f"from {worst.from_m:.3f} to {worst.to_m:.3f} m"
+        where = (
+            f"at {worst.from_m:.3f} m"
+            if worst.from_m == worst.to_m
+            else f"from {worst.from_m:.3f} to {worst.to_m:.3f} m"
+        )
         reason = f"{worst.worst} broken wires in {worst.reference} {where}, against a limit of {worst.limit}."
         return REACHED, "criterion reached", f"{reason} That limit is reached in {len(worst.reached_at)} place(s)."
     if unknown:
-        return UNDECIDED, "no verdict", f"The broken-wire count of {listed(unknown)} is unknown: give it with --broken_wires=CLASS=COUNT,..."
+        return (
+            UNDECIDED,
+            "no verdict",
+            f"The broken-wire count of {listed(unknown)} is unknown: give it with --broken_wires=CLASS=COUNT,...",
+        )
     reason = f"The smallest flaw that the model was trained on is {smallest}; smaller ones can be missed."
     if unjudged:
-        return UNDECIDED, "not reached by the flaws found, but part of the rope could not be judged", f"{unjudged_m:.3f} m were not judged. {reason}"
+        return (
+            UNDECIDED,
+            "not reached by the flaws found, but part of the rope could not be judged",
+            f"{unjudged_m:.3f} m were not judged. {reason}",
+        )
     return NOT_REACHED, "not reached by the flaws found", reason
 
 
-def _summary(survey: Survey, flaws: list[dict[str, Any]], counts: Sequence[int | None], request: Request) -> dict[str, Any]:
+def _summary(
+    survey: Survey, flaws: list[dict[str, Any]], counts: Sequence[int | None], request: Request
+) -> dict[str, Any]:
     classes = survey.search.trained.signature.classes
     counted = [flaw for flaw in flaws if flaw["broken_wires"]]
-    totals = sliding_totals([flaw["position_m"] for flaw in counted], [flaw["broken_wires"] for flaw in counted], request.rope, request.rule)
+    totals = sliding_totals(
+        [flaw["position_m"] for flaw in counted], [flaw["broken_wires"] for flaw in counted], request.rope, request.rule
+    )
     spans, covered, reached = sorted(survey.unjudged), 0, 0
     for span in spans:
         covered, reached = covered + max(span.stop - max(span.start, reached), 0), max(reached, span.stop)
     unjudged_m = round(float(covered * abs(survey.step_m)), 4)
-    fewest, smallest = min(((count, name) for count, name in zip(counts, classes, strict=True) if count), default=(0, ""))
+    fewest, smallest = min(
+        ((count, name) for count, name in zip(counts, classes, strict=True) if count), default=(0, "")
+    )
     if fewest > min(request.rule.limits.values()):
-        notice(f"The rule's lowest limit is {min(request.rule.limits.values())} wires, but the model knows no flaw of fewer than {fewest}: it cannot show that this limit is not reached.")
+        notice(
+            f"The rule's lowest limit is {min(request.rule.limits.values())} wires, but the model knows no flaw of fewer than {fewest}: it cannot show that this limit is not reached."
+        )
     unknown = [name for name, count in zip(classes, counts, strict=True) if count is None]
     status, verdict, reason = _verdict(totals, unknown, unjudged_m, bool(spans), f"{smallest} ({fewest} broken wires)")
     return {
@@ -98,7 +124,10 @@ def _summary(survey: Survey, flaws: list[dict[str, Any]], counts: Sequence[int |
         "from_m": survey.metres(0),
         "to_m": survey.metres(survey.steps),
         "unjudged_m": unjudged_m,
-        "unjudged": [{"from_m": survey.metres(span.start), "to_m": survey.metres(span.stop), "reason": span.reason} for span in spans],
+        "unjudged": [
+            {"from_m": survey.metres(span.start), "to_m": survey.metres(span.stop), "reason": span.reason}
+            for span in spans
+        ],
         "flaws": sorted(flaws, key=lambda flaw: flaw["position_m"]),
     }
 
@@ -109,8 +138,18 @@ def _read_baseline(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def inspect_pass(folder: Path, source: Path, output: Path, options: ReadOptions, request: Request, on_flaw: Callable[[dict[str, Any]], None]) -> Inspection:
-    refuse_overwriting([output / name for name in OUTPUTS], [source, request.baseline and request.baseline / "summary.json", folder / "report.html"])
+def inspect_pass(
+    folder: Path,
+    source: Path,
+    output: Path,
+    options: ReadOptions,
+    request: Request,
+    on_flaw: Callable[[dict[str, Any]], None],
+) -> Inspection:
+    refuse_overwriting(
+        [output / name for name in OUTPUTS],
+        [source, request.baseline and request.baseline / "summary.json", folder / "report.html"],
+    )
     baseline = _read_baseline(request.baseline) if request.baseline else None
     trained = load_classifier(folder)
     trained.require_finetuned()
@@ -152,11 +191,17 @@ def inspect_pass(folder: Path, source: Path, output: Path, options: ReadOptions,
     summary["notices"] = notices
     if baseline:
         summary["baseline"] = compare(baseline, summary) | {"folder": str(request.baseline)}
-        write_csv(output / "changes.csv", columns_of(summary["baseline"]["changes"], ("position_m", "change", "label", "earlier_label")))
+        write_csv(
+            output / "changes.csv",
+            columns_of(summary["baseline"]["changes"], ("position_m", "change", "label", "earlier_label")),
+        )
     else:
         (output / "changes.csv").unlink(missing_ok=True)
     write_csv(output / "flaws.csv", columns_of(summary["flaws"], ("position_m", "label", "broken_wires", "confidence")))
-    doubts = [described(doubt) | {"file": source.name, "label": None, "suggestion": facts.classes[doubt.label]} for doubt in survey.doubts]
+    doubts = [
+        described(doubt) | {"file": source.name, "label": None, "suggestion": facts.classes[doubt.label]}
+        for doubt in survey.doubts
+    ]
     write_csv(output / "to_label.csv", columns_of(doubts, ("position_m", "label", "file", "suggestion", "confidence")))
     write_json(output / "summary.json", summary)
     return Inspection(summary, survey)

@@ -66,17 +66,23 @@ class Search:
 
     def _classified(self, signal: Sequence[Signal] | np.ndarray) -> Prediction:
         source = Source("the pass", np.asarray(signal), [""] * len(signal), continuous=False)
-        return self.trained.predict(cut_windows([source], self.trained.config.signal, self.trained.signature.window, 0, None).x)
+        return self.trained.predict(
+            cut_windows([source], self.trained.config.signal, self.trained.signature.window, 0, None).x
+        )
 
     def _without_background(self, windows: Float[np.ndarray, "windows length channels"]) -> np.ndarray:
         scale = np.abs(self.trained.flaw_shapes).max((0, 1)).clip(1e-30)
         return map_rows(NetworkInput(self.trained.config.signal.tones), scale, levelled(windows), 8) * scale
 
-    def _events(self, windows: Float[np.ndarray, "windows length channels"], starts: Int[np.ndarray, "windows"]) -> Signal:
+    def _events(
+        self, windows: Float[np.ndarray, "windows length channels"], starts: Int[np.ndarray, "windows"]
+    ) -> Signal:
         """The segment without its background, pieced together from the middle of each window."""
         events, length = self._without_background(windows), windows.shape[1]
         edges = np.concatenate([[0], (starts[1:] + starts[:-1] + length) // 2, [starts[-1] + length]])
-        return np.concatenate([event[a - start : b - start] for event, start, a, b in zip(events, starts, edges, edges[1:], strict=False)])
+        return np.concatenate(
+            [event[a - start : b - start] for event, start, a, b in zip(events, starts, edges, edges[1:], strict=False)]
+        )
 
     def _responses(self, padded: Signal) -> Float[np.ndarray, "shapes steps"]:
         templates = self._templates[0]
@@ -104,7 +110,9 @@ class Search:
             near = slice(max(place - size, 0), place + size)
             if all(abs(place - other.place) > size or strength > _OVERLAPPING * other.strength for other in proposals):
                 shape = templates[responses[:, place].argmax()]
-                widening = np.gradient(shape, axis=0) * (np.arange(size) - size // 2)[:, None]  # lift-off changes the width
+                widening = (
+                    np.gradient(shape, axis=0) * (np.arange(size) - size // 2)[:, None]
+                )  # lift-off changes the width
                 basis = np.stack([shape.ravel(), widening.ravel()], axis=1)
                 fitted = (basis @ np.linalg.lstsq(basis, rest[place : place + size].ravel())[0]).reshape(shape.shape)
                 rest[place : place + size] -= fitted
@@ -129,17 +137,25 @@ class Search:
                 places.append(place - start)
         # Alone in its window, a proposal must still show: the classifier may be answering to a neighbour's remains.
         events = np.pad(self._without_background(np.array(windows)), ((0, 0), (half, half), (0, 0)))
-        shown = [np.sum(self._templates[0] * event[at : at + 2 * half + 1], axis=(1, 2)).max() for event, at in zip(events, places, strict=True)]
+        shown = [
+            np.sum(self._templates[0] * event[at : at + 2 * half + 1], axis=(1, 2)).max()
+            for event, at in zip(events, places, strict=True)
+        ]
         shows = np.reshape(shown, (len(proposals), -1)).mean(1) >= _CONFIRMED * weakest
         prediction = self._classified(windows)
         own = prediction.by_member.mean(1).reshape(len(proposals), len(_OFFSETS), -1).mean(1)
         reported = prediction.probabilities.reshape(len(proposals), len(_OFFSETS), -1).mean(1)
-        labels, unfamiliar = np.where(self.healthy, -1, own).argmax(1), prediction.unfamiliar.reshape(len(proposals), -1).all(1)
+        labels, unfamiliar = (
+            np.where(self.healthy, -1, own).argmax(1),
+            prediction.unfamiliar.reshape(len(proposals), -1).all(1),
+        )
         centres, health = np.array([proposal.place for proposal in proposals]), own[:, self.healthy].sum(1)
         lonely = (np.abs(centres[:, None] - centres[sure]) < length).sum(1) <= np.array(sure)
         is_flaw = ((health < 0.5) & shows) | ((health < _SURE_FLAW) & lonely & self.healthy.any())
         return [
-            Finding(proposal.place, int(labels[i]), float(reported[i, labels[i]]), bool(is_flaw[i]), bool(unfamiliar[i]))
+            Finding(
+                proposal.place, int(labels[i]), float(reported[i, labels[i]]), bool(is_flaw[i]), bool(unfamiliar[i])
+            )
             for i, proposal in enumerate(proposals)
         ]
 
@@ -158,5 +174,7 @@ class Search:
             if not any(start - reach <= finding.place < start + length + reach for finding in findings):
                 place = start + int(leftover[start : start + length].argmax())
                 neighbours = [proposal for proposal in proposals if abs(proposal.place - place) < 2 * length]
-                findings.append(self._judged(signal, [*neighbours, Proposal(place, 0.0, 0 * self._templates[0][0])])[-1])
+                findings.append(
+                    self._judged(signal, [*neighbours, Proposal(place, 0.0, 0 * self._templates[0][0])])[-1]
+                )
         return sorted(findings), starts[sliding.unfamiliar, None] + np.array([0, length])

@@ -34,13 +34,18 @@ class Envelope:
     def add(self, x: Float[np.ndarray, "steps"]) -> None:
         x = np.concatenate([self.open[:, 0], x])
         whole = x[: len(x) // self.width * self.width].reshape(-1, self.width)
-        self.bins = np.concatenate([self.bins, np.stack([np.fmin.reduce(whole, axis=1), np.fmax.reduce(whole, axis=1)], axis=1)])
+        self.bins = np.concatenate(
+            [self.bins, np.stack([np.fmin.reduce(whole, axis=1), np.fmax.reduce(whole, axis=1)], axis=1)]
+        )
         self.open = x[whole.size :, None]
         while len(self.bins) > _MOST_BINS:
             if len(self.bins) % 2:  # its extremes stand in for the odd bin's samples
                 self.open = np.concatenate([np.resize(self.bins[-1], (self.width, 1)), self.open])
             pairs = self.bins[: len(self.bins) // 2 * 2].reshape(-1, 4)
-            self.width, self.bins = 2 * self.width, np.stack([np.fmin.reduce(pairs, axis=1), np.fmax.reduce(pairs, axis=1)], axis=1)
+            self.width, self.bins = (
+                2 * self.width,
+                np.stack([np.fmin.reduce(pairs, axis=1), np.fmax.reduce(pairs, axis=1)], axis=1),
+            )
 
 
 @dataclasses.dataclass
@@ -79,7 +84,9 @@ class Survey:
                 signal, first = signal[self.steps - margin - first :], self.steps - margin
             held = [signal]
         if (length := first + sum(map(len, held))) < window:
-            raise UserError(f"The pass has {length} samples, fewer than one window of {window}: use a longer recording.")
+            raise UserError(
+                f"The pass has {length} samples, fewer than one window of {window}: use a longer recording."
+            )
         yield from self._segment(np.concatenate(held), first, length)
 
     def _mark(self, span: Span) -> None:
@@ -94,10 +101,20 @@ class Survey:
         """Reports on the steps from `self.steps` to `stop`; the rest of `signal` is context."""
         start, window = self.steps, self.search.trained.signature.window
         dropouts = [quality.dropouts(channel) for channel in signal.T]
-        findings, unfamiliar = self.search(np.stack([quality.bridged(x, gaps) for x, gaps in zip(signal.T, dropouts, strict=True)], axis=1))
+        findings, unfamiliar = self.search(
+            np.stack([quality.bridged(*each) for each in zip(signal.T, dropouts, strict=True)], axis=1)
+        )
         clipped = np.any([quality.clipping(channel) for channel in signal.T], axis=0)
-        unfamiliar = np.concatenate([unfamiliar, np.array([[f.place, f.place + 1] for f in findings if f.unfamiliar], int).reshape(-1, 2)])
-        for reason, spans in (("dropout", quality.runs(np.any(dropouts, axis=0))), ("clipping", quality.runs(clipped)), ("unfamiliar", unfamiliar)):
+        unfamiliar = np.concatenate(
+            [unfamiliar, np.array([[f.place, f.place + 1] for f in findings if f.unfamiliar], int).reshape(-1, 2)]
+        )
+        gaps = quality.runs(np.any(dropouts, axis=0)) + np.array([-1, 1]) * (
+            window // 32
+        )  # half a flaw beside it is lost too
+        findings = [
+            finding for finding in findings if not ((gaps[:, 0] <= finding.place) & (finding.place < gaps[:, 1])).any()
+        ]
+        for reason, spans in (("dropout", gaps), ("clipping", quality.runs(clipped)), ("unfamiliar", unfamiliar)):
             for a, b in sorted((spans + first).clip(start, stop).tolist()):
                 if b > a:
                     self._mark(Span(a, b, reason))
@@ -107,7 +124,9 @@ class Survey:
         same = window // 48  # a flaw on a segment's edge may be placed a little to either side of it
         for local in findings:
             finding = local._replace(place=int(local.place + first))
-            if not start - same <= finding.place < stop + same or any(abs(finding.place - other.place) <= same for other in self.flaws[-2:] if other.place < start + same):
+            if not start - same <= finding.place < stop + same or any(
+                abs(finding.place - other.place) <= same for other in self.flaws[-2:] if other.place < start + same
+            ):
                 continue
             self.doubts.append(finding)
             if finding.is_flaw:
@@ -116,4 +135,6 @@ class Survey:
                     around = np.clip(local.place + np.arange(-window // 4, window // 4), 0, len(signal) - 1)
                     self.close_ups[finding.place] = signal[around, 0]
                 yield finding
-        self.doubts = sorted(self.doubts, key=lambda doubt: abs(doubt.confidence - 0.5) * (not doubt.unfamiliar))[:_MOST_DOUBTS]
+        self.doubts = sorted(self.doubts, key=lambda doubt: abs(doubt.confidence - 0.5) * (not doubt.unfamiliar))[
+            :_MOST_DOUBTS
+        ]

@@ -83,7 +83,8 @@ def entities(name: str, folder: Path) -> Iterator[Inputs]:
 
 
 def _figures(scores: list[np.ndarray], alarms: list[np.ndarray], truths: list[np.ndarray]) -> dict[str, Any]:
-    """Average precision is a mean over the machines. F1 and the false-alarm share pool all rows, as SKAB's own table does."""
+    """Average precision is a mean over the machines.
+    F1 and the false-alarm share pool all rows, as SKAB's own table does."""
     precisions = [average_precision(score, truth) for score, truth in zip(scores, truths, strict=True)]
     alarm, truth = np.concatenate(alarms), np.concatenate(truths)
     return {

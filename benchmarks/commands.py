@@ -62,7 +62,8 @@ def _flaws_found(folder: Path, truth_file: Path) -> str:
     errors = np.abs(found.position_m.to_numpy() - truth.position_m.to_numpy()[:, None])
     nearest, hit = errors.argmin(1), errors.min(1) <= 0.01
     right = (found.label.to_numpy()[nearest] == truth.label)[hit].mean()
-    return f"{hit.sum()} of {len(truth)} found, {len(found) - len(set(nearest[hit]))} false, within {1000 * errors.min(1)[hit].max():.1f} mm, {right:.0%} in the right class"
+    false, worst_mm = len(found) - len(set(nearest[hit])), 1000 * errors.min(1)[hit].max()
+    return f"{hit.sum()} of {len(truth)} found, {false} false, within {worst_mm:.1f} mm, {right:.0%} in the right class"
 
 
 def main(_: list[str]) -> None:
@@ -99,14 +100,16 @@ def main(_: list[str]) -> None:
         (
             "train ms_informer:paper, 40 steps",
             lambda: (
-                f"train --config=ms_informer:paper --workdir={out}/paper --config.pretrain.steps=40 --config.finetune.steps=0"
+                f"train --config=ms_informer:paper --workdir={out}/paper --config.pretrain.steps=40 "
+                "--config.finetune.steps=0"
             ),
             None,
         ),
         (
             "train ms_informer, rope c, all labels",
             lambda: (
-                f"train --config=ms_informer --data={yard}/rope_c_train.npz --test_data={yard}/rope_c_test.npz --workdir={out}/rope"
+                f"train --config=ms_informer --data={yard}/rope_c_train.npz --test_data={yard}/rope_c_test.npz "
+                f"--workdir={out}/rope"
             ),
             accuracy("rope"),
         ),
@@ -120,7 +123,8 @@ def main(_: list[str]) -> None:
         (
             "predict, 3 km",
             lambda: (
-                f"predict --workdir={out}/rope --input={_repeated(rope_pass, 12_000_000, 5e-4)} --output={out}/labels.csv"
+                f"predict --workdir={out}/rope --input={_repeated(rope_pass, 12_000_000, 5e-4)} "
+                f"--output={out}/labels.csv"
             ),
             None,
         ),

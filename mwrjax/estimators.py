@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -32,6 +31,8 @@ from mwrjax.tasks.detect import run as detect
 from mwrjax.tasks.detect.detector import fit_detector, load_detector
 from mwrjax.training import run_folder
 from mwrjax.training.journal import Journal, read_metrics, write_metrics
+
+ArrayLike = Any  # whatever scikit-learn can validate: arrays, lists and DataFrames
 
 _FLOATS = [np.float64, np.float32]
 
@@ -196,6 +197,7 @@ class CCLADetector(OutlierMixin, _Run):
             dtype=float,
             ensure_all_finite="allow-nan",
             ensure_min_features=1 if trained else 2,
+            ensure_min_samples=1 if trained else 2,
             reset=not trained,
         )
         return detect.array_feed("X", [str(index) for index in range(values.shape[1])], values, "none")
@@ -222,7 +224,8 @@ class CCLADetector(OutlierMixin, _Run):
         return detect.score_table(self.model_, feed).to_pandas()
 
     def score_samples(self, X: ArrayLike) -> Float[np.ndarray, "rows"]:
-        """Minus the anomaly score. A row that has none, for want of history, counts as normal; `detect` tells them apart."""
+        """Minus the anomaly score.
+        A row that has none, for want of history, counts as normal; `detect` tells them apart."""
         table = self.detect(X)
         return -table["score"].set_axis(table["row"]).reindex(range(np.asarray(X).shape[0])).fillna(0).to_numpy(float)
 

@@ -141,7 +141,8 @@ def test_help_shows_the_flags_and_an_example(name, capsys):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from mwrjax.cli.main import run; run(['train', '--help']); sys.exit(len({'jax', 'numpy'} & set(sys.modules)))"
+    code = "import sys; from mwrjax.cli.main import run; run(['train', '--help']); "
+    code += "sys.exit(len({'jax', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 

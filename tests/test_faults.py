@@ -126,7 +126,9 @@ HOSTS = """
 ip link set lo up && hostname localhost
 pair() {{ {train} --host_index=1 & second=$!; {train} --host_index=0 & first=$!; }}
 pair
-until [ -d {folder}/checkpoints/finetune/6 ] || [ -d {folder}/checkpoints/selftrain_1 ]; do kill -0 $first || exit 1; sleep 0.01; done
+until [ -d {folder}/checkpoints/finetune/6 ] || [ -d {folder}/checkpoints/selftrain_1 ]; do
+    kill -0 $first || exit 1; sleep 0.01
+done
 kill -9 $first $second; wait
 pair
 wait $first && wait $second

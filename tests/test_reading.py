@@ -59,6 +59,7 @@ TIMED = {
     "milliseconds": FRAME.assign(time_s=FRAME.time_s * 1000).to_csv(index=False, header=["Time (ms)", "flux"]),
     "empty rows": CLEAN.replace("\n", "\n\n,\n"),
     "trailing separator": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "full-width digits": HEADER + "\n" + BODY.replace("1", "１"),
     "footer": CLEAN + "End of data\n",
     "no header": BODY,
     "index and label": FRAME.assign(Label=1).to_csv(),
@@ -164,6 +165,8 @@ def test_coarsely_rounded_times_give_the_true_rate(tmp_path):
         (CLEAN + "0.2,1,2\n0.2005,1\n", "does not have 2 cells"),
         (CLEAN + "0.1,5\n", "runs backwards"),
         (CLEAN + "2000000000,5\n", "past the limit"),
+        ("time;flux\n" + "".join(f"{i};1.{234 + i}\n" for i in range(9)), "point in 1.234.*--decimal"),
+        (HEADER + "\n" + BODY.replace(",", " s,"), "'0.0 s' is not a time"),
         ("words\nonly\n", "no rows of numbers"),
         ("", "is empty"),
     ],
@@ -209,7 +212,8 @@ def test_sizes_past_the_limits_are_refused_before_loading(tmp_path, monkeypatch)
 def test_a_manifest_as_windows_users_write_it(tmp_path):
     saved(tmp_path, CLEAN, "Data/One.csv")
     saved(tmp_path, GERMAN, "Data/two.csv")
-    rows = "My ropes\n\n File ; LABEL ;Split\ndata\\one.CSV;Kink;Train\n;;\nC:\\tests\\Data\\two.csv; kink ;TEST\nData/two.csv;;\n"
+    rows = "My ropes\n\n File ; LABEL ;Split\ndata\\one.CSV;Kink;Train\n;;\n"
+    rows += "C:\\tests\\Data\\two.csv; kink ;TEST\nData/two.csv;;\n"
     sources = read_sources(saved(tmp_path, rows.encode("utf-16"), "list.csv"), ReadOptions())
     assert [(source.path.name, source.split) for source in sources] == [
         ("One.csv", "train"),
@@ -276,6 +280,9 @@ TELEMETRY = {spelling: wide(TIMES.strftime(spelling)).to_csv(index=False) for sp
     "date and time apart": wide(TIMES.strftime("%H:%M:%S")).assign(Date=TIMES.strftime("%d.%m.%Y")).to_csv(index=False),
     "shuffled with repeats": pd.concat([wide(TIMES), wide(TIMES)[:9]])
     .sample(frac=1, random_state=0)
+    .to_csv(index=False),
+    "spreadsheet day numbers": wide((TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D"))
+    .rename(columns={"Time": "Date"})
     .to_csv(index=False),
     "long": LONG.to_csv(index=False),
     "wincc": WINCC.to_csv(index=False, sep=";", decimal=","),

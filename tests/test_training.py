@@ -41,18 +41,22 @@ from mwrjax.tasks.classify.fitting import finetune_stages, pretrain_stage
 from mwrjax.training import loop
 from mwrjax.training.batching import AXIS, cumulative, replicated
 
-sgd = {f"{stage}.{key}": value for stage in ("pretrain", "finetune") for key, value in {"optimizer.name": "sgd", "optimizer.rate": 0.1, "batch": 5}.items()}
+plain = {"optimizer.name": "sgd", "optimizer.rate": 0.1, "batch": 5}
+sgd = {f"{stage}.{key}": value for stage in ("pretrain", "finetune") for key, value in plain.items()}
 config = resolved("ms_informer:smoke", sgd | {"model.halvings": 0, "model.attention": "full"})
 model, rng = build_classifier(config, 2), np.random.default_rng(0)
-data = {"x": rng.normal(size=(20, 64, 1)).astype("float32"), "distribution": cumulative(np.ones(20)), "target": np.eye(2, dtype="float32")[np.arange(20) % 2]}
+data = {"x": rng.normal(size=(20, 64, 1)).astype("float32"), "distribution": cumulative(np.ones(20))}
+data["target"] = np.eye(2, dtype="float32")[np.arange(20) % 2]
 params = loop.initial_params(model, (64, 1), [0])
 for stage in (pretrain_stage(config, model, 20), finetune_stages(config, model, 20, 0)[0]):
     state, moved = jax.device_get(loop.compiled_start(stage.step)(params, loop.member_keys([0], "a"))), []
     for count, on_cpu in ((1, True), (2, True), (4, False)):
         runtime.on_cpu = lambda: on_cpu  # the last takes a GPU's path: the whole batch at once
         mesh = jax.sharding.Mesh(np.array(jax.devices()[:count]), (AXIS,))
-        moved.append(np.asarray(loop.compiled_block(stage.step, 1, mesh)(*replicated((state, data, {}), mesh))[0].trainable.small[0]))
-    pmapped = jax.pmap(stage.step, AXIS, in_axes=(0, None))(jax.tree.map(lambda leaf: np.repeat(leaf, 4, 0), state), data)
+        after, _ = loop.compiled_block(stage.step, 1, mesh)(*replicated((state, data, {}), mesh))
+        moved.append(np.asarray(after.trainable.small[0]))
+    copies = jax.tree.map(lambda leaf: np.repeat(leaf, 4, 0), state)
+    pmapped = jax.pmap(stage.step, AXIS, in_axes=(0, None))(copies, data)
     moved = np.array([*moved, np.asarray(pmapped[0].trainable.small)[3]]) - state.trainable.small
     print(np.abs(moved - moved[0]).max() / np.abs(moved[0]).max())
 """
@@ -67,7 +71,8 @@ def test_a_step_is_the_same_on_1_2_and_4_devices_and_under_pmap():
 FUSION = """
 import jax, numpy as np, mwrjax
 {prepare}
-m, rows = np.arange(9, dtype="float32").reshape(3, 3), np.random.default_rng(0).normal(size=(32769, 3)).astype("float32")
+m = np.arange(9, dtype="float32").reshape(3, 3)
+rows = np.random.default_rng(0).normal(size=(32769, 3)).astype("float32")
 squares = {jit}(lambda m, rows: jax.vmap(lambda r: ((m @ r) ** 2).sum())(rows))(m, rows)
 print(np.count_nonzero(~np.isclose(squares, ((rows @ m.T) ** 2).sum(1), rtol=1e-3, atol=1e-3)))
 """

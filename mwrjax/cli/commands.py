@@ -84,7 +84,8 @@ def predict(given: SimpleNamespace) -> None:
         "unfamiliar" if odd else label for label, odd in zip(labels, prediction.unfamiliar, strict=True)
     )
     print(
-        f"{len(labels):,} windows: {listed(f'{count:,} {label}' for label, count in counts.most_common())}.\nLabels: {given.output}"
+        f"{len(labels):,} windows: "
+        f"{listed(f'{count:,} {label}' for label, count in counts.most_common())}.\nLabels: {given.output}"
     )
 
 
@@ -102,7 +103,7 @@ def inspect(given: SimpleNamespace) -> int:
         if str(given.input) == "-":
             print(f"{flaw['position_m']:.3f} m: {flaw['label']} (confidence {flaw['confidence']:.2f})", flush=True)
 
-    request = Request(**_fields_of(Request, given) | {"rope": rope, "rule": rule})
+    request = Request(rope, rule, given.speed_m_s, given.metres_per_count, given.broken_wires, given.baseline)
     inspection = inspect_pass(given.workdir, given.input, given.output, _options(given), request, announce)
     write_inspection_report(given.output, inspection)
     summary = inspection.summary
@@ -170,7 +171,8 @@ def sweep(given: SimpleNamespace) -> int:
         print(*(trial.name for trial in own), sep="\n", flush=True)
         total = datetime.timedelta(seconds=round(sum(running.estimate_seconds(own, inputs))))
         print(
-            f"{len(own)} trials, roughly {total} on this machine, less what early stopping and shared pre-training save."
+            f"{len(own)} trials, roughly {total} on this machine, "
+            "less what early stopping and shared pre-training save."
         )
         return 0
 

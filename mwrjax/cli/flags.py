@@ -101,7 +101,8 @@ COMMANDS = {
                 "rule",
                 str,
                 "",
-                "iso4309_lang, iso4309_ordinary, iso4309_multilayer, us_cfr, china_people or china_materials. By default, the strictest.",
+                "iso4309_lang, iso4309_ordinary, iso4309_multilayer, us_cfr, china_people or china_materials. "
+                "By default, the strictest.",
             ),
             Flag("lay_length_mm", float, None, "The lay length, for rules that count in one."),
             Flag("wires", int, 114, "The wires in the rope, for rules that give a percentage."),

@@ -10,7 +10,7 @@ Settings = FrozenConfigDict  # a resolved config or a section of one: immutable 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """With dotted keys, as flags spell them."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat

@@ -1,4 +1,5 @@
-"""Every config key, with a neutral default. The files in configs/ start from these; docs/configuration.md explains them."""
+"""Every config key, with a neutral default.
+The files in configs/ start from these; docs/configuration.md explains them."""
 
 from typing import Any
 

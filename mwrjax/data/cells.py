@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable
 
@@ -22,7 +23,8 @@ _NUMBER = re.compile(rf"[+\-−]?(\d[\d.,]*(?:{_SPACING}\d{{3}}[\d.,]*)*|[.,]\d+
 _CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.I)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
-    rf"([a-z]+,? )?(\d{{1,4}}[-/.年]\d{{1,2}}[-/.月]\d{{1,4}}日?|\d{{1,2}}[-/ ]{_MONTH}[-/ ]\d{{2,4}}|{_MONTH}\.? \d{{1,2}},? \d{{4}}"
+    rf"([a-z]+,? )?(\d{{1,4}}[-/.年]\d{{1,2}}[-/.月]\d{{1,4}}日?|\d{{1,2}}[-/ ]{_MONTH}[-/ ]\d{{2,4}}"
+    rf"|{_MONTH}\.? \d{{1,2}},? \d{{4}}"
     r"|\d{8}(?=[ T]\d))(,?[ T]+\d.*)?",
     re.I,
 )
@@ -30,7 +32,7 @@ _YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.](?P<yea
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) and not is_date(cell)
+    return bool(_NUMBER.fullmatch(unicodedata.normalize("NFKC", cell))) and not is_date(cell)
 
 
 def is_date(cell: str) -> bool:
@@ -70,6 +72,10 @@ def decimal_mark(cells: Iterable[str], source: str, semicolons: bool = False) ->
             votes["." if last == "," else ","] += 1
     if votes:
         return "comma" if votes[","] > votes["."] else "point"
+    if semicolons and marked and not any("," in cell for cell in marked):
+        raise UserError(
+            f"{source}: the point in {marked[0]} may mark decimals or thousands: pass --decimal=point or comma."
+        )
     doubtful = next((cell for cell in marked if "," in cell), None)
     if doubtful and not semicolons:
         raise UserError(
@@ -93,7 +99,7 @@ def numbers(column: pa.Array, decimal: str, where: str, words: collections.Count
 
 
 def _spelled_numbers(text: pa.Array, decimal: str, where: str, words: collections.Counter[str]) -> np.ndarray:
-    original = text
+    original = text = pc.utf8_normalize(text, "NFKC")  # full-width digits
     decimal = decimal or decimal_mark(text.filter(pc.match_substring(text, ","))[:1000].to_pylist(), where)
     mark, thousands = (",", ".") if decimal == "comma" else (".", ",")
     if pc.any(pc.match_substring_regex(text, f"[{thousands}−]|{_SPACING}")).as_py():

@@ -51,7 +51,8 @@ def fit_cleaning(
     staleness_s: float | None,
     train_share: float,
 ) -> Cleaning:
-    """The step is the usual interval of the busiest channel. The range is that of the first `train_share` of the rows."""
+    """The step is the usual interval of the busiest channel.
+    The range is that of the first `train_share` of the rows."""
     known = [np.isfinite(column) for column in rows.values.T]
     if empty := [name for name, present in zip(channels, known, strict=True) if not present.any()]:
         raise UserError(f"The channel {listed(empty)} has no value in the training rows: leave it out with --channel.")

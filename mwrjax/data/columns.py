@@ -29,12 +29,15 @@ _SECONDS = {
     "min": 60,
     "h": 3600,
 }
+_SPREADSHEET_EPOCH = 25_569  # 1970 as a spreadsheet's day number; 2000 to 2100 are recognised
 _METRES = {"m": 1, "米": 1, "cm": 1e-2, "mm": 1e-3, "km": 1e3, "ft": 0.3048}
 _ROLES = {
-    "time": r"t|time|times|time_?stamp|date_?time|date|time_?string|ts|zeit|elapsed(_time)?|epoch|seconds|时间戳?|时刻|日期|采集时间",
+    "time": r"t|time|times|time_?stamp|date_?time|date|time_?string|ts|zeit"
+    r"|elapsed(_time)?|epoch|seconds|时间戳?|时刻|日期|采集时间",
     "position": r"pos|position|distance|dist|encoder|odometer|位置|距离",
     "index": r"|#|n|i|no\.?|nr\.?|id|idx|index|row|sample|sample_(no|number|index)|unnamed:_0|_index_level_0_|序号",
-    "label": r"labels?|class|target|anomaly|is_anomaly|anomalous|change_?point|fault|is_fault|attack|ground_truth|标签|类别|异常",
+    "label": r"labels?|class|target|anomaly|is_anomaly|anomalous|change_?point|fault|is_fault"
+    r"|attack|ground_truth|标签|类别|异常",
 }
 
 
@@ -108,9 +111,8 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
                 roles[column] = ""  # a current named I, a speed named n
             elif step and not roles[column] and (column == 0 or roles[0] == "index") and (step == 1 or not table.named):
                 roles[column] = "index" if step == 1 else "time"
-                notice(
-                    f"{table.where(column)} rises evenly, so it is taken for {'row numbers' if step == 1 else 'seconds'}."
-                )
+                taken_for = "row numbers" if step == 1 else "seconds"
+                notice(f"{table.where(column)} rises evenly, so it is taken for {taken_for}.")
             elif step and column == 0 and len(kinds) == 2:
                 roles[column] = "index"
         elif kind == "number" and folded(name) == "t" and not _steady_step(table, column):
@@ -123,6 +125,9 @@ def find_roles(table: Table, options: ReadOptions) -> Roles:
     timed = [column for column, role in enumerate(roles) if role == "time" and column not in signals]
     dates, clocks = ([column for column in timed if kinds[column] == kind] for kind in ("date", "clock"))
     time = dates[:1] + clocks[:1] if dates or clocks else [column for column in timed if kinds[column] == "number"][:1]
+    if not time and not options.rate_hz and (unread := [column for column in timed if kinds[column] == "text"]):
+        example = table.head[unread[0]][0].as_py()
+        raise UserError(f"{table.where(unread[0])}: {example!r} is not a time: mend the column, or pass --rate_hz.")
     positions = [column for column, role in enumerate(roles) if role == "position" and column not in signals]
     if not signals:
         raise UserError(
@@ -177,8 +182,12 @@ def _numeric_clock(table: Table, column: int) -> Callable[[Block], np.ndarray]:
         )
     seconds = _SECONDS[unit] if unit or size < 1e11 else 1e-3 if size < 1e14 else 1e-6 if size < 1e17 else 1e-9
 
+    in_days = not unit and 36_526 < size < 73_050 and re.search("date|stamp|日期", folded(table.names[column]))
+
     def read(block: Block) -> np.ndarray:
         nanoseconds = values_of(block) * (seconds * cells.SECOND)
+        if in_days:
+            nanoseconds = ((values_of(block) - _SPREADSHEET_EPOCH) * 86_400).round(2) * cells.SECOND
         if (np.abs(nanoseconds) > 9e18).any():
             raise UserError(f"{table.where(column)} has a time more than 280 years from zero: mend that row.")
         return np.nan_to_num(nanoseconds.round(), nan=cells.NO_TIME).astype(np.int64)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
-from mwrjax.data import arrays, limits, tables
+from mwrjax.data import arrays, cells, limits, tables
 from mwrjax.data.names import folded, matches
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import SAME_RATE, require_similar, resampled, stream_of
@@ -82,7 +82,8 @@ def _ucr_source(path: Path, table: tables.Table, options: ReadOptions) -> Source
     table.report_missing()
     if (rows[:, 0] != np.round(rows[:, 0])).any():
         raise UserError(
-            f"{path} looks like a UCR table, but its first column is not a whole-number label: add a header if it is a recording."
+            f"{path} looks like a UCR table, but its first column is not a whole-number label: "
+            "add a header if it is a recording."
         )
     return window_source(
         str(path), rows[:, 1:], [f"{label:.0f}" for label in rows[:, 0]], rate_hz=options.rate_hz, path=path
@@ -149,6 +150,8 @@ def _entries(path: Path, options: ReadOptions) -> list[tuple[Path, ReadOptions, 
         return [(path, options, {})]
     if not records:
         raise UserError(f"{path} lists no files: add a row for each recording.")
+    if not options.decimal:  # a rate of 2.000 is as likely two thousand as two
+        cells.decimal_mark((record.get("rate_hz", "") for record in records), str(path), semicolons=True)
     entries = []
     for record, rate_hz in zip(records, tables.record_numbers(records, "rate_hz", path, options), strict=True):
         if rate_hz <= 0 or folded(record.get("split", "")) not in _SPLITS:
@@ -162,14 +165,16 @@ def _entries(path: Path, options: ReadOptions) -> list[tuple[Path, ReadOptions, 
 
 
 def read_sources(path: Path, options: ReadOptions, channels: Sequence[str] = (), count: int = 0) -> list[Source]:
-    """A manifest, a folder per class, a file of windows or one recording. Later files must match the first's channels."""
+    """A manifest, a folder per class, a file of windows or one recording.
+    Later files must match the first's channels."""
     sources: list[Source] = []
     size = 0
     for file, own_options, record in _entries(path, options):
         source = _file_source(file, own_options, channels, count)
         if count and source.samples.shape[2] != count:
             raise UserError(
-                f"{file} has {source.samples.shape[2]} channel(s) where {count} are needed: use data with the same sensors."
+                f"{file} has {source.samples.shape[2]} channel(s) where {count} are needed: "
+                "use data with the same sensors."
             )
         channels, count = channels or source.channels, source.samples.shape[2]
         limits.require_loadable(size := size + source.samples.nbytes, path)

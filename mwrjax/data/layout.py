@@ -13,7 +13,8 @@ Row = list[str]
 
 SPACES = " "  # stands for any run of blanks
 _UNIT = re.compile(
-    r"[\[(（].*[\])）]|[mµμukM]?(V|A|s|m|T|W|N|Pa|Hz|g)|.*[/°℃%].*|sec|min|h|bar|rpm|Nm|Gs?|C|K|deg ?C?|psi|counts?|-|units?|.*hh:mm.*",
+    r"[\[(（].*[\])）]|[mµμukM]?(V|A|s|m|T|W|N|Pa|Hz|g)|.*[/°℃%].*"
+    r"|sec|min|h|bar|rpm|Nm|Gs?|C|K|deg ?C?|psi|counts?|-|units?|.*hh:mm.*",
 )
 
 
@@ -28,7 +29,7 @@ def split_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
     if delimiter == SPACES:
         return [line.split() for line in lines]
     return [
-        [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        [cell.strip().strip("\0") for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         for line in lines
     ]
 

@@ -59,11 +59,13 @@ def _signal_columns(
         chosen = [column for column in candidates if columns.is_numeric(table, column)] or candidates
         if count > 1 and len(chosen) == count and expected and table.named:
             raise UserError(
-                f"{table.source} has the channels {listed(names)}, not {listed(expected)}: give their order with --channel."
+                f"{table.source} has the channels {listed(names)}, not {listed(expected)}: "
+                "give their order with --channel."
             )
         if len(chosen) > 1 and not count and table.named:
             raise UserError(
-                f"{table.source} has several channels ({listed(names)}): choose with --channel=NAME,NAME or --channel=all."
+                f"{table.source} has several channels ({listed(names)}): "
+                "choose with --channel=NAME,NAME or --channel=all."
             )
     if count and len(chosen) != count:
         found = listed(table.names[column] for column in chosen)
@@ -132,6 +134,9 @@ def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None
         def timed_blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for block in table.blocks():
                 times, values = clock(block), values_of(block)
+                table.words.update(
+                    {"without a time": untimed} if (untimed := int(np.sum(times == cells.NO_TIME))) else {}
+                )
                 if (known := times != cells.NO_TIME).any():
                     yield (times, values) if known.all() else (times[known], values[known])
 

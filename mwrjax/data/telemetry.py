@@ -153,7 +153,7 @@ def _table_rows(
         )
         rows = Rows(times, values, first_number + numbers, _labels(table, block, roles.label))
         usable = times != cells.NO_TIME
-        untimed += np.count_nonzero(~usable)
+        untimed += int(np.count_nonzero(~usable))
         usable &= ~np.isnan(values).all(1) if long else True
         if usable.any():
             rows = rows if usable.all() else rows.take(usable)

@@ -37,11 +37,13 @@ def require_sliceable(source: Source, window: int) -> None:
     length = source.samples.shape[1]
     if source.continuous and length < window:
         raise UserError(
-            f"{source.name} has {length} samples, fewer than one window of {window}: use a longer recording, or train with a shorter --config.data.window."
+            f"{source.name} has {length} samples, fewer than one window of {window}: use a longer recording, "
+            "or train with a shorter --config.data.window."
         )
     if not source.continuous and length != window:
         raise UserError(
-            f"{source.name} has windows of {length} samples{'' if source.stretch == 1 else ' once resampled'} where {window} are needed: cut them to that length."
+            f"{source.name} has windows of {length} samples{'' if source.stretch == 1 else ' once resampled'} "
+            f"where {window} are needed: cut them to that length."
         )
 
 

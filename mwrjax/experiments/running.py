@@ -27,7 +27,8 @@ from mwrjax.training.journal import FolderJournal, Journal, read_metrics, write_
 
 
 class SweepJournal(FolderJournal):
-    """Keeps shared stages in one place, where the first trial to need one computes it and the others find it finished."""
+    """Keeps shared stages in one place, where the first trial to need one computes it and the others find it
+    finished."""
 
     def __init__(self, folder: Path, sweep_folder: Path, tensorboard: bool) -> None:
         super().__init__(folder, tensorboard=tensorboard)

@@ -30,7 +30,8 @@ class Trial:
 
 
 def plan_trials(sweep: ConfigDict, flags: Mapping[str, Any], own_data: bool) -> list[Trial]:
-    """Every combination of levels, for each seed. `flags` set the sweep's `seeds` and `base`, or else every trial's keys."""
+    """Every combination of levels, for each seed.
+    `flags` set the sweep's `seeds` and `base`, or else every trial's keys."""
     if sweep.task != "sweep":
         raise UserError(
             "This config describes one run: use mwrjax train, or wrap it with mwrjax.config.defaults.sweep."
@@ -61,8 +62,8 @@ def plan_trials(sweep: ConfigDict, flags: Mapping[str, Any], own_data: bool) -> 
         bases[base] = bases.get(base) or load_config(base)
         first = resolved(bases[base], changes)
         for seed in range(first.seed, first.seed + plan.seeds):
-            levels = dict(zip(axes, (level for level, _ in chosen), strict=True))
-            trials.append(Trial(levels, overrides, resolved(bases[base], changes | {"seed": seed})))
+            names = dict(zip(axes, (level for level, _ in chosen), strict=True))
+            trials.append(Trial(names, overrides, resolved(bases[base], changes | {"seed": seed})))
     if len({trial.name.casefold() for trial in trials}) < len(trials):
         raise UserError("Two levels of an axis would share a folder name: name them more differently.")
     return trials

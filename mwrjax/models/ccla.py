@@ -65,6 +65,7 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(self, levels: Sequence[Images | None]) -> Images:
         x = levels[-1]
+        assert x is not None
         for index in range(len(levels) - 1, 0, -1):
             side = -(-self.side // 2 ** (index - 1))
             x = Deconv(self.widths[index - 1], KERNELS[index], STRIDES[index], name=f"deconv_{index}")(x)

@@ -42,7 +42,7 @@ class ConvLSTM(nn.Module):
         pixels, gates = math.prod(frames.shape[1:3]), 4 * self.features
         drives = drives.reshape(-1, gates)  # XLA vectorises the gates of a plain matrix, and not of images
 
-        def step(state: tuple[Array, Array], offset: Array) -> tuple[tuple[Array, Array], None]:
+        def step(state: tuple[Array, Array], offset: Array | np.ndarray) -> tuple[tuple[Array, Array], None]:
             drive = jax.lax.dynamic_slice_in_dim(drives, offset * pixels, count * pixels)
             recurrent = conv2d(state[1].reshape(count, *frames.shape[1:3], -1), kernel)
             return lstm_update(state[0], drive + recurrent.reshape(-1, gates)), None

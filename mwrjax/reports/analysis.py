@@ -26,7 +26,7 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
     swing = np.nan_to_num(channel.denoised - np.nanmean(channel.denoised))
     strongest = _SWING * int(np.abs(swing[: len(swing) // _SWING * _SWING].reshape(-1, _SWING).mean(1)).argmax())
     start = max(min(strongest - _CLOSE_UP_SAMPLES // 2, len(trace) - _CLOSE_UP_SAMPLES), 0)
-    caption = f"The trace in grey, and denoised ({analysis.denoising.wavelet}, SURE) in blue; below, around its largest swing."
+    caption = f"The trace in grey, denoised ({analysis.denoising.wavelet}, SURE) in blue; below, its largest swing."
     with figure(blocks, caption, rows=2, height=4.4) as axes:
         for each, shown in zip(axes, (slice(0, None), slice(start, start + _CLOSE_UP_SAMPLES)), strict=True):
             for values, colour in ((trace, GREY), (channel.denoised, BLUE)):

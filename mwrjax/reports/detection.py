@@ -136,7 +136,8 @@ def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
     if events:
         top = int(np.argmax(columns["peak_score"]))
         times = events[top].peak_score / found.detector.threshold
-        detail = f"The strongest starts at row {events[top].start_row}, peaks at {times:.1f} times the threshold, and points to {columns['channels'][top]}."
+        detail = f"The strongest starts at row {events[top].start_row}, peaks at {times:.1f} times the threshold"
+        detail += f", and points to {columns['channels'][top]}."
     blocks: list[Block] = []
     if found.score is not None:
         _overview(blocks, found)

@@ -59,7 +59,8 @@ def _close_ups(survey: Survey, unit: str) -> Block:
         title = f"{survey.metres(flaw.place):.3f} m: {classes[flaw.label]}"
         text = " ".join(f"{x:.1f},{y:.0f}" for x, y in points[:: -(-len(trace) // 512)].tolist())
         flaws.append({"points": text, "title": title, "range": f"{high - low:.3g} {unit} peak to peak"})
-    caption = f"Each close-up spans {500 * survey.search.trained.signature.window * abs(survey.step_m):.0f} mm, on a scale of its own."
+    span_mm = 500 * survey.search.trained.signature.window * abs(survey.step_m)
+    caption = f"Each close-up spans {span_mm:.0f} mm, on a scale of its own."
     return Block(
         "close_ups",
         {

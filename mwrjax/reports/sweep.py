@@ -104,7 +104,8 @@ def write_sweep_report(folder: Path) -> tuple[str, str]:
     results = gather(folder)
     tables, statuses = result_tables(results), [row["status"] for row in results.rows]
     seeds = len({row["seed"] for row in results.rows})
-    detail = f"{statuses.count('done')} of {len(statuses)} trials done, {statuses.count('failed')} failed; {seeds} seed(s); data: {results.data or 'simulated'}."
+    detail = f"{statuses.count('done')} of {len(statuses)} trials done, {statuses.count('failed')} failed; "
+    detail += f"{seeds} seed(s); data: {results.data or 'simulated'}."
     write_text(folder / "tables.md", "\n".join([_in_markdown(detail) + "\n", *map(markdown, tables)]))
     write_text(folder / "tables.tex", "\n".join(map(latex, tables)))
 

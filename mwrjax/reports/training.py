@@ -163,7 +163,8 @@ def conclusion(results: dict[str, Any]) -> tuple[str, str]:
             if results.get("average_precision")
             else ""
         )
-        detail = f"{results['calibration_alarm_rate']:.2%} of the held-out healthy rows lie above the threshold of {results['threshold']:.3g}."
+        share, threshold = results["calibration_alarm_rate"], results["threshold"]
+        detail = f"{share:.2%} of the held-out healthy rows lie above the threshold of {threshold:.3g}."
         return f"Trained on {results['training_rows']:,} {origin}rows{tested}", detail
     labels = f"{results['labelled_windows']:,} of {results['training_windows']:,} training windows were labelled."
     if results["test_accuracy"] is None:

@@ -1,4 +1,5 @@
-"""Statistics of the rows up to each row. `age` counts the rows since the last outage, and nothing reaches across one."""
+"""Statistics of the rows up to each row.
+`age` counts the rows since the last outage, and nothing reaches across one."""
 
 from collections.abc import Sequence
 

@@ -95,7 +95,8 @@ def _tones(
         peak = peaks[level[peaks].argmax()]
         period = f", one period in {1000 * speed_m_s / hz[peak]:.1f} mm" if speed_m_s else ""
         findings.append(
-            f"A steady wave at {hz[peak]:.1f} Hz{period}, with an amplitude of about {amplitude(peak)}. On a rope this is the strand wave."
+            f"A steady wave at {hz[peak]:.1f} Hz{period}, with an amplitude of about {amplitude(peak)}. "
+            "On a rope this is the strand wave."
         )
     return findings
 
@@ -160,10 +161,12 @@ def analyze_file(
         transforms.note_fewer_levels(min(denoising.record, len(samples)), denoising.wavelet, denoising.level)
         if samples.shape[1] > REPORTED_CHANNELS:
             notice(
-                f"The report draws the first {REPORTED_CHANNELS} channels; the tables hold all. Choose others with --channel."
+                f"The report draws the first {REPORTED_CHANNELS} channels; the tables hold all. "
+                "Choose others with --channel."
             )
     names = stream.channels or [str(index) for index in range(samples.shape[1])]
-    channels, cleaned, tables = [], [], []
+    channels: list[ChannelAnalysis] = []
+    cleaned, tables = [], []
     for name, x in zip(names, samples.T, strict=True):
         filled = quality.bridged(x, np.isnan(x))
         starts, records = into_records(filled, denoising.record)

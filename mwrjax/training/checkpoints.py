@@ -74,7 +74,9 @@ def restore(folder: Path, fresh: PyTree) -> tuple[int, PyTree]:
     for step in reversed(_steps(folder)):
         try:
             with _checkpointer() as checkpointer:
-                return step, structure.unflatten(_unpack(checkpointer.restore((folder / str(step)).absolute()), like))
+                return step, jax.tree.unflatten(
+                    structure, _unpack(checkpointer.restore((folder / str(step)).absolute()), like)
+                )
         except Exception:  # damage shows as many kinds of error, from several libraries
             notice(f"The checkpoint {folder / str(step)} is damaged: training repeats the steps since the one before.")
     return 0, fresh

@@ -153,7 +153,7 @@ def train(
         while done < steps and not standing.stopped(stage.patience).all():
             started, length = time.perf_counter(), min(block, steps - done)
             state, loss = compiled_block(stage.step, length, mesh)(state, data, own_data)
-            record = {"loss": np.asarray(loss), "seconds": time.perf_counter() - started}
+            record: dict[str, Any] = {"loss": np.asarray(loss), "seconds": time.perf_counter() - started}
             done += length
             if not np.isfinite(record["loss"]).all():
                 raise UserError(

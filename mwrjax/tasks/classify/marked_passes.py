@@ -51,7 +51,8 @@ def _marked_windows(
             starts[int(np.clip(mark - window // 2, lowest, highest))] = label
     if len(starts) < len(marks):
         notice(
-            f"{len(marks) - len(starts)} marked flaws lie too close to others for a window of their own, and are left out."
+            f"{len(marks) - len(starts)} marked flaws lie too close to others for a window of their own, "
+            "and are left out."
         )
     grid = np.arange(0, len(samples) - window + 1, window)
     rest = grid[[np.abs(marks - start - window / 2).min(initial=np.inf) > 1.5 * window for start in grid]]
@@ -73,7 +74,8 @@ def read_marked_passes(data: Path, table: Path, options: ReadOptions, config: Se
         names = np.where(names == "", files[0].name.casefold(), names)
     if strangers := sorted(set(names) - {file.name.casefold() for file in files}):
         raise UserError(
-            f"{table}: the file column must name a pass in {data}, and {listed(map(repr, map(str, strangers)))} does not."
+            f"{table}: the file column must name a pass in {data}, "
+            f"and {listed(map(repr, map(str, strangers)))} does not."
         )
     if not config.data.speed_m_s:
         raise UserError("Training from passes needs the nominal rope speed: set --config.data.speed_m_s.")

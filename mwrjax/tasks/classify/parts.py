@@ -54,7 +54,8 @@ def _signature(sources: Sequence[Source], config: Settings, simulated: bool) -> 
     rate_hz = _commonest([source.rate_hz for source in sources]) or config.data.rate_hz
     if config.data.rate_hz and rate_hz and abs(rate_hz / config.data.rate_hz - 1) > 0.01:
         raise UserError(
-            f"The data is sampled at {rate_hz:g} Hz but data.rate_hz is {config.data.rate_hz:g}: drop the key, or overrule the files with --rate_hz."
+            f"The data is sampled at {rate_hz:g} Hz but data.rate_hz is {config.data.rate_hz:g}: drop the key, "
+            "or overrule the files with --rate_hz."
         )
     speed_m_s = config.data.speed_m_s or _commonest([source.speed_m_s for source in sources])
     window = window_length(sources, config.data.window)

@@ -129,6 +129,6 @@ class TrainedClassifier:
 def load_classifier(folder: Path) -> TrainedClassifier:
     config, facts, arrays = run_folder.load_model(folder, "classify")
     tones, finetuned = facts.pop("tones"), facts.pop("finetuned")
-    signature = Signature(**facts | {"classes": tuple(facts["classes"]), "channels": tuple(facts["channels"])})
+    signature = Signature(tuple(facts.pop("classes")), channels=tuple(facts.pop("channels")), **facts)
     familiarity = Familiarity(**arrays.pop("familiarity"))
     return TrainedClassifier(config, signature, tones, familiarity=familiarity, finetuned=finetuned, **arrays)

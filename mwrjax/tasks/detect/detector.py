@@ -104,15 +104,14 @@ def fit_detector(
     if train_share <= 0 or config.model.name == config.rowwise.name == "none":
         raise UserError("The config leaves nothing to train: check model.name, rowwise.name and the two data shares.")
     if len(rows.times) < data.least_rows:
-        raise UserError(
-            f"The training data has {len(rows.times)} sample row(s): give at least {data.least_rows} healthy ones."
-        )
+        raise UserError(f"The training data has {len(rows.times)} rows: give at least {data.least_rows} healthy ones.")
     cleaning = fit_cleaning(rows, channels, reference, timed, data.interval_s, data.staleness_s, train_share)
     steps = cleaned(rows, cleaning)
     count = len(steps.age)
     if np.count_nonzero(steps.age >= data.least_rows // 10) < data.least_rows / 2:
         raise UserError(
-            "Too few rows in a row have a value for every channel: choose channels with --channel, or raise data.staleness_s."
+            "Too few rows in a row have a value for every channel: choose channels with --channel, "
+            "or raise data.staleness_s."
         )
     train, calibration = slice(round(count * train_share)), slice(round(count * (1 - data.calibration_share)), count)
 

@@ -96,7 +96,7 @@ def average_precision(score: Float[np.ndarray, "rows"], truth: Bool[np.ndarray, 
     )
 
 
-def _share(part: float, whole: float) -> float | None:
+def _share(part: float | np.integer, whole: float | np.integer) -> float | None:
     return float(part / whole) if whole else None
 
 

@@ -154,7 +154,8 @@ class Network:
         complete = self.framing.complete(steps, ends)
         if not complete.any():
             raise UserError(
-                f"The {name} part has no {self.framing.span} steps in a row, which one sequence needs (it has {len(steps.age)}): "
+                f"The {name} part has no {self.framing.span} steps in a row, "
+                f"which one sequence needs (it has {len(steps.age)}): "
                 "give more healthy rows, or set a shorter --config.frames.window."
             )
         most = max(_MOST_TRAINING_VALUES // (size * steps.values.shape[1]), 200)

@@ -119,7 +119,8 @@ class Residual:
         return tuple(value for pair in self._statistics(*block) for value in pair)
 
     def evidence(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Rows]:
-        """Each channel's squared z-score, from residuals. A geometric mean over the spans falls soon after a fault ends."""
+        """Each channel's squared z-score, from residuals.
+        A geometric mean over the spans falls soon after a fault ends."""
         logs = jnp.zeros_like(block[0])
         for pair, centres, scales in zip(self._statistics(*block), state["centre"], state["scale"], strict=True):
             level, spread = (
@@ -143,7 +144,7 @@ class Residual:
         terms = (jnp.matmul(delayed(z, age, lag), kernel, precision="highest") for lag, kernel in enumerate(weights))
         residual = sum(terms, state["weights"][-1:])
         score, blame = self.judge(state, (residual, age))
-        # A frozen or shifted channel can upset its neighbours' prediction more than its own, so it is named first by rule.
+        # A frozen or shifted channel can upset its neighbours' prediction more than its own, so it is named first.
         (mean,) = trailing_means(jnp.where(age[:, None] >= self.lags, residual, 0), age, [_NAMING_STEPS])
         named = 2 * _frozen(None, block)[0] * state["lively"][None] + _shifted(
             mean @ state["whitening"], state["shifts"]

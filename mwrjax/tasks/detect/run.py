@@ -79,14 +79,16 @@ def _on_trained_clock(rows: Rows, clock: str, detector: Detector) -> Rows:
 def _require_like_training(rows: Rows, feed: Feed, detector: Detector) -> None:
     if (feed.clock != "none") != detector.cleaning.timed:
         notice(
-            "Only one of the input and the training data has times, so the input's rows are taken to be as far apart as the training data's."
+            "Only one of the input and the training data has times, "
+            "so the input's rows are taken to be as far apart as the training data's."
         )
     elif len(rows.times) > 100 and not np.isnan(rows.values[:1000]).any():
         ratio = np.median(np.diff(rows.times[:1000])) / detector.cleaning.interval
         if ratio > 2.5:
             interval_s = ratio * detector.cleaning.interval / SECOND
             raise UserError(
-                f"{feed.source} has a row every {interval_s:g} s, {ratio:.3g} times the training data's interval: train with --config.data.interval_s={interval_s:g}."
+                f"{feed.source} has a row every {interval_s:g} s, {ratio:.3g} times the training data's interval: "
+                f"train with --config.data.interval_s={interval_s:g}."
             )
 
 
@@ -163,11 +165,13 @@ def detect_rows(
     unscored = int(np.isnan(score).sum())
     if unscored == len(score):
         raise UserError(
-            f"No row of {feed.source} could be scored: the detector needs a longer stretch with a value for every channel."
+            f"No row of {feed.source} could be scored: the detector needs a longer stretch with a value for every "
+            "channel."
         )
     if unscored > max(0.05 * len(score), detector.history):
         notice(
-            f"{unscored:,} of {len(score):,} rows have no score: they lie in or just after an outage, or lack a channel."
+            f"{unscored:,} of {len(score):,} rows have no score: they lie in or just after an outage, "
+            "or lack a channel."
         )
     summary = _summary(detector, log) | {"unscored_rows": unscored}
     if faults is not None:

@@ -63,7 +63,8 @@ def align(
         found = _searched(earlier[:_LANDMARKS], now[:_LANDMARKS], tolerance)
         pairs = _pairs(earlier, now, found, tolerance)
         if len(pairs) >= max(_LEAST_MATCHES, min(len(earlier), len(now)) / 2):
-            best = Alignment(*np.polyfit(earlier[pairs[:, 0]], now[pairs[:, 1]], 1).tolist(), True)
+            scale, offset_m = np.polyfit(earlier[pairs[:, 0]], now[pairs[:, 1]], 1).tolist()
+            best = Alignment(scale, offset_m, True)
     return best, _pairs(earlier, now, best, tolerance)
 
 

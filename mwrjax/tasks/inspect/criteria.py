@@ -94,10 +94,10 @@ def sliding_totals(positions_m: Sequence[float], wires: Sequence[int], rope: Rop
                 stretches.pop()[0] if stretches and positions[first] <= stretches[-1][1] else float(positions[first])
             )
             stretches.append((start, float(positions[stops[first] - 1])))
-        worst = (
+        worst, from_m, to_m = (
             (int(sums.max()), float(positions[sums.argmax()]), float(positions[stops[sums.argmax()] - 1]))
             if len(sums)
             else (0, None, None)
         )
-        totals.append(Total(reference, round(length, 6), *worst, limit, stretches))
+        totals.append(Total(reference, round(length, 6), worst, from_m, to_m, limit, stretches))
     return totals

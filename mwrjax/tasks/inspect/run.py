@@ -50,7 +50,8 @@ def _stretches(stream: Stream, facts: Signature, request: Request) -> Iterator[S
         raise UserError(f"{stream.source} has no distance or encoder column: pass --speed_m_s.")
     if not (rate_hz and speed_m_s):
         raise UserError(
-            f"Neither the run nor the input gives the {'rope speed: pass --speed_m_s' if rate_hz else 'sample rate: pass --rate_hz'}."
+            "Neither the run nor the input gives the "
+            f"{'rope speed: pass --speed_m_s' if rate_hz else 'sample rate: pass --rate_hz'}."
         )
     if not (facts.rate_hz and facts.speed_m_s and (stream.rate_hz or by_column)):
         notice("A sample rate or rope speed is unknown, so the input is taken to match the training data in it.")
@@ -58,7 +59,8 @@ def _stretches(stream: Stream, facts: Signature, request: Request) -> Iterator[S
         notice("Positions come from the recording's own position column, not from --speed_m_s.")
     elif request.speed_m_s and abs(request.speed_m_s / speed_m_s - 1) > SAME_RATE:
         notice(
-            f"The pass is resampled to the training speed of {speed_m_s:g} m/s. That suits a Hall sensor; a coil's amplitude also changes with speed."
+            f"The pass is resampled to the training speed of {speed_m_s:g} m/s. "
+            "That suits a Hall sensor; a coil's amplitude also changes with speed."
         )
     stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or rate_hz)
     return along_rope(stream, speed_m_s / rate_hz, None if by_column else request.speed_m_s, request.metres_per_count)
@@ -110,7 +112,8 @@ def _summary(
     )
     if fewest > min(request.rule.limits.values()):
         notice(
-            f"The rule's lowest limit is {min(request.rule.limits.values())} wires, but the model knows no flaw of fewer than {fewest}: it cannot show that this limit is not reached."
+            f"The rule's lowest limit is {min(request.rule.limits.values())} wires, "
+            f"but the model knows no flaw of fewer than {fewest}: it cannot show that this limit is not reached."
         )
     unknown = [name for name, count in zip(classes, counts, strict=True) if count is None]
     status, verdict, reason = _verdict(totals, unknown, unjudged_m, bool(spans), f"{smallest} ({fewest} broken wires)")

@@ -147,14 +147,18 @@ class Search:
         reported = prediction.probabilities.reshape(len(proposals), len(_OFFSETS), -1).mean(1)
         labels, unfamiliar = (
             np.where(self.healthy, -1, own).argmax(1),
-            prediction.unfamiliar.reshape(len(proposals), -1).all(1),
+            prediction.unfamiliar.reshape(len(proposals), -1),
         )
         centres, health = np.array([proposal.place for proposal in proposals]), own[:, self.healthy].sum(1)
         lonely = (np.abs(centres[:, None] - centres[sure]) < length).sum(1) <= np.array(sure)
         is_flaw = ((health < 0.5) & shows) | ((health < _SURE_FLAW) & lonely & self.healthy.any())
         return [
             Finding(
-                proposal.place, int(labels[i]), float(reported[i, labels[i]]), bool(is_flaw[i]), bool(unfamiliar[i])
+                proposal.place,
+                int(labels[i]),
+                float(reported[i, labels[i]]),
+                bool(is_flaw[i]),
+                bool(unfamiliar[i].all()),
             )
             for i, proposal in enumerate(proposals)
         ]

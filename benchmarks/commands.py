@@ -5,11 +5,9 @@
 It writes about 6 GB of input into the output folder.
 """
 
-import os
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -46,15 +44,21 @@ def _repeated(source: Path, rows: int, interval_s: float) -> Path:
     return target
 
 
+# A child's peak memory starts from its parent's, so a small process stands in between.
+_LAUNCHER = """
+import os, subprocess, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - started, usage.ru_maxrss // 1024, os.waitstatus_to_exitcode(status))
+"""
+
+
 def _measured(arguments: str) -> dict[str, Any]:
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "mwrjax", *arguments.split()], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    return {
-        "seconds": round(time.perf_counter() - started, 2),
-        "peak MB": usage.ru_maxrss // 1024,
-        "exit status": os.waitstatus_to_exitcode(status),
-    }
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "mwrjax", *arguments.split()]
+    seconds, megabytes, status = subprocess.check_output(command, text=True).split()
+    if int(status) not in (0, 3):
+        raise RuntimeError(f"mwrjax {arguments} exited with {status}")
+    return {"seconds": round(float(seconds), 2), "peak MB": int(megabytes)}
 
 
 def _flaws_found(folder: Path, truth_file: Path) -> str:

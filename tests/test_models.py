@@ -178,7 +178,9 @@ def test_a_detector_learns_and_scores_from_past_rows_only(name):
     healthy = coupled(600, 1)
     faulty = healthy.copy()
     faulty[400:, 1] *= -3
-    before, after = scores(healthy), scores(faulty)
+    before = scores(healthy)
+    with jax.no_tracing():
+        after = scores(faulty)
     assert np.isfinite(before[100:]).all()
     np.testing.assert_array_equal(after[:400], before[:400])
     assert (after[450:] > detector.threshold).mean() > 0.5  # against a tenth of healthy rows

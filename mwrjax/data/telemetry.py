@@ -263,6 +263,7 @@ def load(
         for field, part in zip(whole, relative(rows, np.nan_to_num(level)), strict=True):
             field.resize((count + len(part), *field.shape[1:]), refcheck=False)  # grows in place: no second copy
             field[count:] = part
+    pa.default_memory_pool().release_unused()
     if not len(whole.times):
         raise UserError(f"{feed.source} holds no rows of these channels: check that it is the right file.")
     if late := np.count_nonzero(whole.times[1:] < whole.times[:-1]):

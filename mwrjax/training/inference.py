@@ -1,6 +1,8 @@
 """Applying a function of one row to any number of host rows, on all of this host's devices."""
 
+import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 
 import jax
@@ -53,6 +55,17 @@ def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., Py
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class _Method:
+    """A bound method that equals another when their objects are equal. Python's own need the very same object."""
+
+    function: Callable[..., PyTree]
+    owner: object
+
+    def __call__(self, constants: PyTree, row: PyTree) -> PyTree:
+        return self.function(self.owner, constants, row)
+
+
 def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: int, gpu_chunk: int = 256) -> PyTree:
     """`function` must be hashable. Returns host arrays.
 
@@ -64,6 +77,8 @@ def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: 
         share *= int(
             np.clip(_CPU_BLOCK_BYTES // (chunk * sum(leaf[0].nbytes for leaf in jax.tree.leaves(rows))), 1, 128)
         )
+    if inspect.ismethod(function):
+        function = _Method(function.__func__, function.__self__)
     compiled, block = _compiled(function, chunk, mesh), share * mesh.size
 
     def launch(start: int) -> tuple[PyTree, slice | np.ndarray]:

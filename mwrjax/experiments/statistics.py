@@ -43,9 +43,10 @@ def main_figure(results: SweepResults) -> tuple[str, str] | None:
 
 
 def mean_and_spread(values: Sequence[float], factor: float = 100) -> str:
+    digits = 2 if factor == 1 else 1
     if len(values) < 2:
-        return f"{factor * values[0]:.1f}" if values else "-"
-    return f"{factor * np.mean(values):.1f} ± {factor * np.std(values, ddof=1):.1f}"
+        return f"{factor * values[0]:.{digits}f}" if values else "-"
+    return f"{factor * np.mean(values):.{digits}f} ± {factor * np.std(values, ddof=1):.{digits}f}"
 
 
 def paired_difference(values: dict[int, float], reference: dict[int, float]) -> tuple[float, float] | None:

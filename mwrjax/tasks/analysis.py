@@ -83,7 +83,7 @@ def _tones(
     )
     findings, tolerance = [], max(hz[1], 0.5)
 
-    def amplitude(peak: int) -> str:
+    def amplitude(peak: int | np.integer) -> str:
         return f"{np.sqrt(2 * psd[max(peak - 3, 0) : peak + 4].sum() * hz[1]):.3g} {unit}".strip()
 
     for mains in (50, 60):

@@ -115,7 +115,7 @@ def evaluate(
     """
     truth, alarm = fault_rows(faults, len(score)), score > threshold
     starts = np.array([event.start for event in events], int)
-    inside = [np.flatnonzero((starts >= fault.start) & (starts < fault.stop)) for fault in faults]
+    inside = [np.flatnonzero((starts >= fault.start) & (starts < fault.stop)).tolist() for fault in faults]
     found = [(fault, [events[index] for index in own]) for fault, own in zip(faults, inside, strict=True) if len(own)]
     blamed = [
         folded(channels[np.sum([event.blame for event in own], axis=0).argmax()]) in fault.channels

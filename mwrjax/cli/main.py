@@ -77,7 +77,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     if (status := run(sys.argv[1:])) == INTERRUPTED:
         sys.stdout.flush()
         os._exit(status)  # a half-written checkpoint's threads would fail noisily in the usual shutdown

@@ -61,7 +61,8 @@ def save(folder: Path, step: int, state: PyTree) -> None:
                 (folder / str(step)).absolute(), _pack(jax.device_get(jax.tree.leaves(state))), force=True
             )
     except ValueError as error:  # how tensorstore reports a full disk
-        raise OSError(f"Could not write a checkpoint in {folder}: {str(error).partition(' [')[0]}") from None
+        reason = "the disk is full" if "RESOURCE_EXHAUSTED" in str(error) else str(error)[:200]
+        raise OSError(f"Could not write a checkpoint in {folder}: {reason}") from None
     kept = {str(earlier) for earlier in [earlier for earlier in _steps(folder) if earlier <= step][-_KEPT:]}
     for path in folder.iterdir():
         if path.name not in kept:

@@ -33,7 +33,7 @@ _METHODS = flags.DEFINE_string("methods", "", "A regular expression that a metho
 _SETS = flags.DEFINE_list("sets", ["shearer", "SKAB", "ASD"], "The sets to run.")
 _PAPER_EPOCHS = flags.DEFINE_integer("paper_epochs", 356, "The epochs of ccla:paper. On a CPU, take far fewer.")
 
-_STRICT = {"alarm.false_rate": 1e-4, "alarm.margin": 1.0}  # the bare config's threshold rule
+_STRICT = {"alarm.false_rate": 2e-5, "alarm.margin": 1.0}  # the bare config's threshold rule
 _PAPER_WINDOWS = {"shearer": 200, "SKAB": 8, "ASD": 20}  # 400 rows hold no sequence of 200 x 5
 _SMOOTHING = {"shearer": 100, "SKAB": 10, "ASD": 5}  # the simple methods get a setting for each set
 _AFTERMATH_ROWS = 1000
@@ -44,6 +44,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ccla, network only, mean error": ("ccla", {"rowwise.name": "none", "frames.calibrate_cells": False}),
     "ccla, residual only, one span": ("ccla", {"model.name": "none", "rowwise.spans": (32,)}),
     "ccla, residual only, one lag": ("ccla", {"model.name": "none", "rowwise.lags": 1}),
+    "ccla, residual only, no cycle": ("ccla", {"model.name": "none", "rowwise.longest_cycle": 0}),
     "Mahalanobis": ("baseline:mahalanobis", _STRICT),
     "PCA": ("baseline:pca", _STRICT),
     "ccla:paper": ("ccla:paper", {}),

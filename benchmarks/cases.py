@@ -89,10 +89,6 @@ def _inference_bytes() -> int:
     return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
 
 
-def _first(params: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[0], params)
-
-
 def _classifier(case: Case, rng: np.random.Generator) -> Workload:
     sizes = {
         "pretrain.batch": case.batch,
@@ -107,10 +103,10 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
     kind = cnn1d.CNN1D if config.model.name == "cnn1d" else ms_informer.MSInformer
 
     def twin(algebra: bool) -> nn.Module:
-        return kind(_first(params), config, algebra)
+        return kind(loop.member(params), config, algebra)
 
     shared = {"twin": twin, "has_algebra": config.model.get("attention") == "probsparse", "inputs": x}
-    shared["difference"] = _difference(model, _first(params), twin, x[:2], "logits")
+    shared["difference"] = _difference(model, loop.member(params), twin, x[:2], "logits")
     if case.work == "inference":
         familiarity = Familiarity(np.zeros((1024, jax.eval_shape(band_levels, x[0]).size), np.float32), np.float32(1))
         signature = Signature(tuple(map(str, range(_CLASSES))), *shape)
@@ -136,7 +132,7 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
         data = {"x": x, "distribution": cumulative(np.ones(_WINDOWS))}
     else:
         stage, loss, data = fitting.finetune_stages(config, model, _WINDOWS, 0)[0], supervised, {"x": x}
-        one = self_training.round_data(np.arange(_WINDOWS) % _CLASSES, _CLASSES, True, 0, *[np.zeros(0)] * 3)
+        one = self_training.round_data(np.arange(_WINDOWS) % _CLASSES, _CLASSES, balanced=True)
         own = {name: np.stack([array] * case.members) for name, array in one.items()}
     return Workload(*_stepping(stage, params, data, own), loss=loss, optimizer=stage.step.optimizer, **shared)
 
@@ -150,15 +146,15 @@ def _detector(case: Case, rng: np.random.Generator) -> Workload:
     params = loop.initial_params(network.model, (before + 1, *frames.shape[1:]), [0])
 
     def twin(algebra: bool) -> nn.Module:
-        return ccla.CCLA(_first(params), config, algebra)
+        return ccla.CCLA(loop.member(params), config, algebra)
 
     shared = {
         "twin": twin,
         "has_algebra": True,
-        "difference": _difference(network.model, _first(params), twin, frames[None, :7], "loss"),
+        "difference": _difference(network.model, loop.member(params), twin, frames[None, :7], "loss"),
     }
     if case.work == "inference":
-        state = on_local_devices({"params": _first(params)})
+        state = on_local_devices({"params": loop.member(params)})
         ours = lambda: network.over_frames(network.judge, state, frames[before:])  # noqa: E731
         return Workload(ours, 1, _inference_bytes, inputs=frames[None], loss=None, optimizer=None, **shared)
 

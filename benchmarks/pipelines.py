@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pywt
 import scipy.signal
@@ -23,6 +22,7 @@ from benchmarks.twins.cnn1d import CNN1D
 from mwrjax.data.simulate import rope, shearer
 from mwrjax.signal.wavelets import OUTPUTS
 from mwrjax.tasks import transforms
+from mwrjax.training import loop
 
 _OUTPUT = flags.DEFINE_string("output", "runs/pipelines", "The folder for the tables.")
 
@@ -45,15 +45,11 @@ def _loop_features(x: np.ndarray) -> list[float]:
     return [x.max(), x.min(), x.mean(), np.sqrt(np.mean(x**2)), *shape, *ranges, len(x), lag]
 
 
-def _first(params: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[0], params)
-
-
 def _pairs() -> dict[str, tuple[Callable[[], np.ndarray], Callable[[], np.ndarray]]]:
     source = rope.simulate_windows(np.random.default_rng(0), "six", 10_000, 1000, rope.rig_for("six"))
     x = source.samples[..., 0]
     classifier = mwrjax.CNN1DClassifier("cnn1d:paper", steps=1).fit(x[:120], np.arange(120) % 6)
-    cnn = CNN1D(_first(classifier.model_.params), classifier.model_.config).eval()
+    cnn = CNN1D(loop.member(classifier.model_.params), classifier.model_.config).eval()
 
     @torch.no_grad()
     def loop_labels() -> np.ndarray:

@@ -23,6 +23,8 @@ def classifier(name: str) -> ConfigDict:
     config.data.update(label_ratio=0.15, validation_share=0.2)
     config.finetune.update(steps=2000, log_every=100, augmentations=("noise", "translation"))
     config.finetune.optimizer.update(rate=3e-3, schedule="cosine", clip=1.0)
+    if name == "lstm":
+        config.model.stride = 32
     if name == "hcae":
         config.selftrain.share = 0.5
     if name == "relanet":

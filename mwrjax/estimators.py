@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from mwrjax.config import Settings
 from mwrjax.config.loading import resolved
-from mwrjax.data import limits, tables, telemetry
+from mwrjax.data import feeds, limits, tables, telemetry
 from mwrjax.data.datasets import Source, window_source
 from mwrjax.data.names import find_name
 from mwrjax.data.options import ReadOptions
@@ -27,7 +27,8 @@ from mwrjax.tasks.classify.conditioning import cut_windows
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.parts import make_parts
 from mwrjax.tasks.classify.trained import Prediction, load_classifier
-from mwrjax.tasks.detect import run as detect
+from mwrjax.tasks.detect import scoring
+from mwrjax.tasks.detect import training as detect
 from mwrjax.tasks.detect.detector import fit_detector, load_detector
 from mwrjax.training import run_folder
 from mwrjax.training.journal import Journal, read_metrics, write_metrics
@@ -188,7 +189,7 @@ class CCLADetector(OutlierMixin, _Run):
                 validate_data(self, X, skip_check_array=True)
             frame = X.reset_index(names="timestamp") if isinstance(X.index, pd.DatetimeIndex) else X
             table = tables.arrow_table("X", pa.Table.from_pandas(frame, preserve_index=False))
-            return telemetry.feed_of("X", lambda: iter([table]), ReadOptions(), trained)
+            return feeds.feed_of("X", lambda: iter([table]), ReadOptions(), trained)
         if trained and not trained[0].isdecimal():
             raise UserError("The detector matches channels by name: pass a DataFrame.")
         values = validate_data(
@@ -200,7 +201,7 @@ class CCLADetector(OutlierMixin, _Run):
             ensure_min_samples=1 if trained else 2,
             reset=not trained,
         )
-        return detect.array_feed("X", [str(index) for index in range(values.shape[1])], values, "none")
+        return telemetry.array_feed("X", [str(index) for index in range(values.shape[1])], values, "none")
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """On healthy rows."""
@@ -221,7 +222,7 @@ class CCLADetector(OutlierMixin, _Run):
         """The table that `mwrjax detect` writes as scores.csv."""
         check_is_fitted(self)
         feed = self._feed(X, self.model_.cleaning.channels)
-        return detect.score_table(self.model_, feed).to_pandas()
+        return scoring.score_table(self.model_, feed).to_pandas()
 
     def score_samples(self, X: ArrayLike) -> Float[np.ndarray, "rows"]:
         """Minus the anomaly score.

@@ -11,6 +11,7 @@ from mwrjax import runtime
 from mwrjax.config.loading import resolved
 from mwrjax.data import telemetry
 from mwrjax.data.datasets import window_source
+from mwrjax.data.telemetry import array_feed
 from mwrjax.data.windows import levelled
 from mwrjax.models.cnn1d import CNN1D, FoldedConv
 from mwrjax.models.conv_lstm import ConvLSTM
@@ -19,7 +20,6 @@ from mwrjax.models.losses import nt_xent
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.parts import make_parts
 from mwrjax.tasks.detect.detector import Scorer, fit_detector
-from mwrjax.tasks.detect.run import array_feed
 from mwrjax.training.journal import Journal
 
 RNG = np.random.default_rng(0)

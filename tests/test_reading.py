@@ -14,7 +14,7 @@ import scipy.io.wavfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mwrjax.data import limits, telemetry
+from mwrjax.data import feeds, limits, telemetry
 from mwrjax.data.datasets import class_names, conformed, read_sources
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import open_recording
@@ -248,7 +248,7 @@ VALUES = np.random.default_rng(1).normal(50, 9, (300, 2)).round(1)
 
 
 def loaded(path, **options):
-    feed = telemetry.open_feed(path, ReadOptions(**options))
+    feed = feeds.open_feed(path, ReadOptions(**options))
     rows, _ = telemetry.load(feed, np.zeros(2))
     return feed.channels, rows
 

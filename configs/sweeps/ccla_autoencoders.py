@@ -17,4 +17,4 @@ def get_config(size: str = "") -> ConfigDict:
     names = {"CNN": "cnn_ae", "LSTM": "lstm_ae", "CNN + LSTM": "cnn_lstm_ae", "ConvLSTM": "conv_lstm_ae"}
     methods = {"C-CLA": sizes.trial("ccla:paper", size)}
     methods |= {title: {"frames.window": 200} | sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
-    return sweep("ccla:paper", {"method": methods}, sizes.seeds(size, 2))
+    return sweep("ccla:paper", {"method": methods}, sizes.seeds(size))

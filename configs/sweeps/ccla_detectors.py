@@ -25,4 +25,4 @@ def get_config(size: str = "") -> ConfigDict:
     methods = {"C-CLA": sizes.trial("ccla:paper", size)}
     methods |= {title: sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
     methods["ours"] = sizes.trial("ccla", size)
-    return sweep("ccla:paper", {"method": methods}, sizes.seeds(size, 2), alarm__false_rate=0.1, alarm__margin=0.0)
+    return sweep("ccla:paper", {"method": methods}, sizes.seeds(size), alarm__false_rate=0.1, alarm__margin=0.0)

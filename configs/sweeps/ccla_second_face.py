@@ -15,4 +15,4 @@ VARIANTS = sizes.VARIANTS
 
 def get_config(size: str = "") -> ConfigDict:
     recipes = {"paper": sizes.trial("ccla:paper", size), "ours": sizes.trial("ccla", size)}
-    return sweep("ccla:paper", {"recipe": recipes, "simulator.face": ("first", "second")}, sizes.seeds(size, 2))
+    return sweep("ccla:paper", {"recipe": recipes, "simulator.face": ("first", "second")}, sizes.seeds(size))

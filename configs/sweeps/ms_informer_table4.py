@@ -3,7 +3,10 @@
     mwrjax sweep --config=ms_informer_table4:reduced --workdir=runs/ms_informer_table4
 
 The bare name is the full protocol (for a GPU), `:reduced` fits a CPU, and `:smoke` only checks that it runs.
+MiniRocket joins where aeon is installed (the `benchmark` extra).
 """
+
+import importlib.util
 
 from ml_collections import ConfigDict
 
@@ -16,6 +19,8 @@ VARIANTS = sizes.VARIANTS
 def get_config(size: str = "") -> ConfigDict:
     methods = {"MS-Informer": sizes.trial("ms_informer:paper", size)}
     names = {"CNN": "cnn", "LSTM": "lstm", "HCAE": "hcae", "RelaNet": "relanet", "SimCLR for AFFE": "simclr"}
+    if importlib.util.find_spec("aeon"):
+        names["MiniRocket"] = "minirocket"
     methods |= {title: sizes.trial(f"baseline:{name}", size) for title, name in names.items()}
     methods["ours"] = sizes.trial("ms_informer", size)
     axes = {"method": methods, "simulator.set": ("a", "b", "c"), "data.label_ratio": (0.05, 0.15, 0.3)}

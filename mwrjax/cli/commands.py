@@ -122,8 +122,13 @@ def detect(given: SimpleNamespace) -> None:
     from mwrjax.tasks.detect.detector import load_detector
     from mwrjax.tasks.detect.run import detect_file
 
+    def announce(alarms: bytes) -> None:
+        sys.stdout.buffer.write(alarms)
+        sys.stdout.buffer.flush()
+
     refuse_overwriting([given.output / "report.html"], [given.workdir / "report.html"])
-    found = detect_file(load_detector(given.workdir), given.input, given.output, given.events, _options(given))
+    detector = load_detector(given.workdir)
+    found = detect_file(detector, given.input, given.output, given.events, _options(given), announce)
     _close(*write_detection_report(given.output, found), given.output, sys.stderr if str(given.input) == "-" else None)
 
 

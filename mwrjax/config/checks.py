@@ -16,6 +16,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "projection smoothing test_lift_off test_speed weight lags dense",
     ),
     ("above 0 and at most 1", lambda value: 0 < value <= 1, "label_ratio first_kept last_kept plateau_factor"),
+    ("from 0 to 1", lambda value: 0 <= value <= 1, "trust"),
     ("above 0 and below 1", lambda value: 0 < value < 1, "false_rate calibration_share"),
     (
         "at least 0 and below 1",

@@ -49,6 +49,7 @@ def classifier(**model: Any) -> ConfigDict:
             "simulator": {
                 "set": "c",
                 "windows": 6400,
+                "rate_hz": 2000.0,
                 "seed": 0,
                 "recordings": 0,
                 "test_lift_off": 1.0,
@@ -70,11 +71,15 @@ def classifier(**model: Any) -> ConfigDict:
                 "scaling": 0.06,
                 "varying_noise": 0.3,
                 "reversal": 0.5,
+                "inversion": 0.5,
+                "colouring": 0.3,
+                "band_noise": 0.3,
             },
             "head": {"hidden": (32,), "projection": (64, 32), "relation": False},
             "pretrain": _stage(pairing="C4", temperature=0.2),
             "finetune": _stage(augmentations=(), loss="cross_entropy", balanced=False, freeze_encoder=False),
             "selftrain": {"rounds": 0, "share": 0.0, "first_kept": 0.3, "last_kept": 0.95, "propagation": 0.0},
+            "spectral": {"trust": 0.0, "augmentations": ()},
         }
     )
 
@@ -106,6 +111,7 @@ def detector(**model: Any) -> ConfigDict:
                 "ridge": 10.0,
                 "spans": (2, 8, 32, 64, 128),
                 "smoothing": placeholder(int),
+                "longest_cycle": 0,
             },
             "alarm": {"false_rate": 0.001, "margin": 0.0, "merge_steps": placeholder(int)},
             "train": _stage(run=8),

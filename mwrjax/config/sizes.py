@@ -6,17 +6,24 @@ from mwrjax.config.loading import load_config
 
 VARIANTS = ("reduced", "smoke")
 
+# The same stretch of rope in a quarter of the samples, and half the windows.
+_COARSE_ROPE = {"data.window": 256, "simulator.rate_hz": 500.0, "simulator.windows": 3200}
+_ROPE_BASELINE = _COARSE_ROPE | {"finetune.steps": 1200, "finetune.log_every": 200}
+# In so few steps the papers' plain SGD hardly moves the weights, so Adam stands in.
+_SHORT_TRAINING = {"train.steps": 300, "train.batch": 32, "train.log_every": 100, "simulator.rows": 60_000}
 _REDUCED: dict[str, dict[str, Any]] = {
-    "ms_informer:paper": {
-        "pretrain.steps": 1000,
-        "pretrain.log_every": 100,
-        "finetune.steps": 1000,
-        "finetune.log_every": 100,
-    },
-    "ms_informer": {"finetune.steps": 1600},
-    "cnn1d:paper": {"finetune.steps": 600, "finetune.log_every": 50},
-    "cnn1d": {"finetune.steps": 1000},
-    "ccla:paper": {"train.steps": 200, "train.batch": 64, "train.log_every": 20},
+    "ms_informer:paper": _COARSE_ROPE
+    | {"pretrain.steps": 300, "pretrain.log_every": 100}
+    | {"finetune.steps": 600, "finetune.log_every": 100, "finetune.optimizer.rate": 2e-3},
+    "ms_informer": _ROPE_BASELINE,
+    **{f"baseline:{name}": _ROPE_BASELINE for name in ("cnn", "hcae", "relanet")},
+    "baseline:lstm": _ROPE_BASELINE | {"model.stride": 8},
+    "baseline:simclr": _ROPE_BASELINE | {"pretrain.steps": 600},
+    "baseline:minirocket": _COARSE_ROPE,
+    "cnn1d:paper": {"finetune.steps": 600, "finetune.batch": 32, "finetune.log_every": 100},
+    "cnn1d": {"finetune.steps": 600, "finetune.batch": 32},
+    "ccla:paper": _SHORT_TRAINING
+    | {"model.widths": (16, 32, 32, 32), "train.optimizer.name": "adam", "train.optimizer.rate": 3e-3},
 }
 _SMOKE_CLASSIFIER = {
     "simulator.windows": 140,
@@ -38,16 +45,18 @@ _SMOKE_DETECTOR = {
 
 def trial(config: str, size: str) -> dict[str, Any]:
     """The overrides that choose a shipped config at a size."""
-    if size != "smoke":
-        return {"config": config} | (_REDUCED.get(config, {}) if size else {})
+    if not size:
+        return {"config": config}
     shipped = load_config(config)
+    if size == "reduced":
+        return {"config": config} | _REDUCED.get(config, _SHORT_TRAINING if shipped.task == "detect" else {})
     if shipped.task == "detect":
         return {"config": config} | _SMOKE_DETECTOR | ({"model.widths": (4, 4)} if "widths" in shipped.model else {})
     return {"config": config} | _SMOKE_CLASSIFIER | (_SMOKE_PRETRAINING if shipped.pretrain.steps else {})
 
 
-def seeds(size: str, reduced: int = 3) -> int:
-    return {"": 10, "reduced": reduced, "smoke": 2}[size]
+def seeds(size: str) -> int:
+    return {"": 10, "reduced": 3, "smoke": 2}[size]
 
 
 def rope_sets(size: str) -> tuple[str, ...]:

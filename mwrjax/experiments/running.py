@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
-import jax
 
 from mwrjax import runtime
 from mwrjax.config import Settings
@@ -19,10 +18,10 @@ from mwrjax.tasks.classical import fit_classical
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.run import assess, read_parts
 from mwrjax.tasks.detect.detector import fit_detector
-from mwrjax.tasks.detect.run import training_feed
+from mwrjax.tasks.detect.training import training_feed
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.tasks.train import train
-from mwrjax.training import run_folder
+from mwrjax.training import loop, run_folder
 from mwrjax.training.journal import FolderJournal, Journal, read_metrics, write_metrics
 
 
@@ -64,10 +63,7 @@ def _train_together(trials: list[Trial], inputs: Inputs, folder: Path, tensorboa
         "notices": [*notices, "The curves are means over the seeds trained together."],
     }
     for member, trial in enumerate(trials):
-        own, params = (
-            trial_folder(folder, trial),
-            jax.tree.map(lambda leaf, at=member: leaf[at : at + 1], together.params),
-        )
+        own, params = trial_folder(folder, trial), loop.member(together.params, slice(member, member + 1))
         with run_folder.claimed(own, trial.config, parts.fingerprint()):
             alone = dataclasses.replace(together, config=trial.config, params=params)
             alone.save(own)

@@ -11,7 +11,7 @@ from mwrjax.data.telemetry import time_texts
 from mwrjax.reports import page
 from mwrjax.reports.figures import GREY, RED, draw_trace, figure, logarithmic
 from mwrjax.reports.page import Block
-from mwrjax.tasks.detect.run import CloseUp, Detection, event_columns
+from mwrjax.tasks.detect.scoring import CloseUp, Detection, event_columns
 
 _FIGURES = {
     "average_precision": "Average precision",

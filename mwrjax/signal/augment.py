@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mwrjax.messages import choose
@@ -39,6 +40,33 @@ def reversal(key: PRNGKeyArray, x: Window, strength: float) -> Window:
     return jnp.where(jax.random.bernoulli(key, strength), x[::-1], x)
 
 
+def inversion(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Turns the window upside down with probability `strength`."""
+    return jnp.where(jax.random.bernoulli(key, strength), -x, x)
+
+
+def _smooth_gains(key: PRNGKeyArray, bins: int, strength: float) -> Float[Array, "bins 1"]:
+    """Log-normal gains that are drawn for each octave and interpolated between them."""
+    octaves = np.log2(1 + np.arange(bins))
+    knots = np.arange(np.ceil(octaves[-1]) + 1)
+    between = np.maximum(1 - np.abs(octaves[:, None] - knots), 0).astype(np.float32)
+    return jnp.exp(strength * between @ jax.random.normal(key, (len(knots), 1)))
+
+
+def colouring(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """A random smooth filter, as another mounting or another path to the sensor would be."""
+    spectrum = jnp.fft.rfft(x, axis=0)
+    return jnp.fft.irfft(spectrum * _smooth_gains(key, len(spectrum), strength), len(x), axis=0)
+
+
+def band_noise(key: PRNGKeyArray, x: Window, strength: float) -> Window:
+    """Noise in the window's own bands, from none to twice `strength` of its size. White noise would miss them."""
+    level_key, gain_key, phase_key = jax.random.split(key, 3)
+    size = jnp.abs(jnp.fft.rfft(x, axis=0))
+    size *= 2 * strength * jax.random.uniform(level_key) * _smooth_gains(gain_key, len(size), 0.7)
+    return x + jnp.fft.irfft(size * jnp.exp(2j * np.pi * jax.random.uniform(phase_key, size.shape)), len(x), axis=0)
+
+
 AUGMENTATIONS: dict[str, Augmentation] = {
     "noise": noise,
     "translation": translation,
@@ -46,6 +74,9 @@ AUGMENTATIONS: dict[str, Augmentation] = {
     "scaling": scaling,
     "varying_noise": varying_noise,
     "reversal": reversal,
+    "inversion": inversion,
+    "colouring": colouring,
+    "band_noise": band_noise,
 }
 
 PAIRINGS = {  # Table 5

@@ -6,7 +6,7 @@ from mwrjax.config import Settings
 from mwrjax.messages import UserError
 from mwrjax.tasks.classical import train_classical
 from mwrjax.tasks.classify.run import train_classifier
-from mwrjax.tasks.detect.run import train_detector
+from mwrjax.tasks.detect.training import train_detector
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.training.journal import FolderJournal
 

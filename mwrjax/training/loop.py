@@ -73,6 +73,14 @@ def member_keys(seeds: Sequence[int], stream: str) -> UInt32[np.ndarray, "member
     return np.array([(zlib.crc32(stream.encode()), seed) for seed in seeds], np.uint32)
 
 
+def stacked(members: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+
+
+def member(tree: PyTree, index: int | slice = 0) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
 @functools.lru_cache(maxsize=32)
 def _compiled_init(module: nn.Module, shape: tuple[int, ...]) -> Callable[..., PyTree]:
     def init(key: Array) -> PyTree:
@@ -85,7 +93,7 @@ def _compiled_init(module: nn.Module, shape: tuple[int, ...]) -> Callable[..., P
 def initial_params(module: nn.Module, example_shape: tuple[int, ...], seeds: Sequence[int]) -> PyTree:
     with jax.default_device(jax.local_devices(backend="cpu")[0]):  # it compiles much sooner there, and is run once
         members = [_compiled_init(module, example_shape)(key) for key in member_keys(seeds, "init")]
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+    return stacked(members)
 
 
 @functools.lru_cache(maxsize=32)

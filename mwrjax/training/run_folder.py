@@ -18,7 +18,7 @@ from mwrjax.config import Settings, flattened
 from mwrjax.files import read_json, write_arrays, write_json
 from mwrjax.messages import UserError, listed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK = ".lock"
 _HEADER = ("format_version", "versions", "data_fingerprint")
 FILES = (
@@ -94,7 +94,20 @@ def read_config(folder: Path) -> Settings:
         )
     if stored["format_version"] > FORMAT_VERSION:
         raise UserError(f"{folder} has format {stored['format_version']}, from a newer mwrjax: upgrade to open it.")
-    return Settings({key: value for key, value in stored.items() if key not in _HEADER})
+    config = {key: value for key, value in stored.items() if key not in _HEADER}
+    return Settings(_from_format_1(config) if stored["format_version"] == 1 else config)
+
+
+def _from_format_1(config: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 added config keys. These values of them do what format 1 did."""
+    if config["task"] == "detect":
+        return config | {"rowwise": config["rowwise"] | {"longest_cycle": 0}}
+    return config | {
+        "model": ({"stride": 32} if config["model"]["name"] == "lstm" else {}) | config["model"],
+        "simulator": config["simulator"] | {"rate_hz": 2000.0},
+        "augment": {"inversion": 0.5, "colouring": 0.3, "band_noise": 0.3} | config["augment"],
+        "spectral": {"trust": 0.0, "augmentations": ()},
+    }
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -146,7 +146,14 @@ def rig_for(flaw_set: str, sensor: str = "") -> Rig:
 
 
 def simulate_set(
-    flaw_set: str, count: int, length: int, seed: int, lift_off: float = 1.0, speed: float = 1.0, sensor: str = ""
+    flaw_set: str,
+    count: int,
+    length: int,
+    seed: int,
+    lift_off: float = 1.0,
+    speed: float = 1.0,
+    sensor: str = "",
+    rate_hz: float = Rig.rate_hz,
 ) -> list[Source]:
     """A paper's set. The six broken-wire types come as one group for each interference condition.
 
@@ -157,16 +164,23 @@ def simulate_set(
     sources = []
     for group, rig in rigs.items():
         moved = dataclasses.replace(
-            rig, sensor=sensor or rig.sensor, lift_off_mm=rig.lift_off_mm * lift_off, speed_m_s=rig.speed_m_s * speed
+            rig,
+            sensor=sensor or rig.sensor,
+            rate_hz=rate_hz,
+            lift_off_mm=rig.lift_off_mm * lift_off,
+            speed_m_s=rig.speed_m_s * speed,
         )
         source = simulate_windows(rng, flaw_set, count // len(rigs), length, moved, group=group)
         sources.append(dataclasses.replace(source, speed_m_s=rig.speed_m_s))
     return sources
 
 
-def simulate_recordings(flaw_set: str, per_class: int, windows: int, length: int, seed: int) -> list[Source]:
+def simulate_recordings(
+    flaw_set: str, per_class: int, windows: int, length: int, seed: int, rate_hz: float = Rig.rate_hz
+) -> list[Source]:
     """Continuous recordings of one class each, with a flaw in every window's length and a mounting of their own."""
-    rng, rig, classes = np.random.default_rng(seed), rig_for(flaw_set), choose("simulated set", flaw_set, FLAW_SETS)
+    rng, classes = np.random.default_rng(seed), choose("simulated set", flaw_set, FLAW_SETS)
+    rig = dataclasses.replace(rig_for(flaw_set), rate_hz=rate_hz)
     count, span_mm = max(windows // (per_class * len(classes)), 1), 1000 * length * rig.speed_m_s / rig.rate_hz
     sources = []
     for index, (label, breaks) in itertools.product(range(per_class), classes.items()):

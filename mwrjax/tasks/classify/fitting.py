@@ -1,27 +1,33 @@
 """The classifier's recipe: pre-training, then fine-tuning in rounds of self-training."""
 
+from collections.abc import Iterator
+
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from mwrjax.config import Settings
 from mwrjax.data.datasets import UNLABELLED
 from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError
 from mwrjax.models.classifier import Classifier, build_classifier
-from mwrjax.signal.spectrum import band_levels
+from mwrjax.signal.spectrum import band_levels, log_spectrum
 from mwrjax.tasks.classify import self_training
 from mwrjax.tasks.classify.conditioning import NetworkInput, background_tones, fit_scale
 from mwrjax.tasks.classify.familiarity import fit_familiarity
 from mwrjax.tasks.classify.flaw_shapes import fit_flaw_shapes
 from mwrjax.tasks.classify.objectives import Contrastive, Supervised
 from mwrjax.tasks.classify.parts import Parts
+from mwrjax.tasks.classify.self_training import Guesses, Probabilities
+from mwrjax.tasks.classify.spectral import spectral_opinion
 from mwrjax.tasks.classify.trained import Forward, TrainedClassifier
 from mwrjax.training import loop
 from mwrjax.training.batching import cumulative, padded_rows
 from mwrjax.training.inference import map_rows
 from mwrjax.training.journal import Journal
 from mwrjax.training.run_folder import fingerprint
+
+_SPECTRA_PER_CLASS = 256
 
 
 def member_seeds(config: Settings) -> range:
@@ -35,11 +41,15 @@ def pretrain_stage(config: Settings, model: Classifier, rows: int) -> loop.Stage
     return loop.make_stage("pretrain", objective, config.pretrain, steps, rows, config.cpu_chunk, frozen=("head",))
 
 
-def finetune_stages(config: Settings, model: Classifier, labelled: int, unlabelled: int) -> list[loop.Stage]:
+def finetune_stages(
+    config: Settings, model: Classifier, labelled: int, unlabelled: int, more_augmentations: tuple[str, ...] = ()
+) -> list[loop.Stage]:
     """`finetune.steps` are shared equally among the first, supervised round and the self-training rounds."""
     settings, steps = config.finetune, loop.total_steps(config.finetune, labelled)
     rounds = min(1 + config.selftrain.rounds if unlabelled else 1, steps)
-    objective = Supervised(model, settings, config.augment, config.precision)
+    objective = Supervised(
+        model, settings, (*settings.augmentations, *more_augmentations), config.augment, config.precision
+    )
     frozen = ("projection", "encoder") if settings.freeze_encoder else ("projection",)
     names = ["finetune", *(f"selftrain_{index}" for index in range(1, rounds))][:rounds]
     return [
@@ -58,45 +68,64 @@ def _with_encoder_of(pretrained: PyTree, params: PyTree) -> PyTree:
     return params | {"encoder": encoder}
 
 
+def _log_spectrum(_: None, x: Float[Array, "length channels"]) -> Float[Array, "bins"]:
+    return log_spectrum(x)
+
+
+def _spectral_opinion(train: Windows, pool: Int[np.ndarray, "pool"], classes: int) -> Probabilities | None:
+    """Of the pool. It is judged on the pool and on a bounded number of each class's labelled windows."""
+    labelled = [np.flatnonzero(train.y == label)[:_SPECTRA_PER_CLASS] for label in range(classes)]
+    judged = train.take(np.concatenate([pool, *labelled]))
+    opinion = spectral_opinion(map_rows(_log_spectrum, None, judged.x, 8), judged.y, classes)
+    return None if opinion is None else opinion[: len(pool)]
+
+
 def _finetune(
-    config: Settings, model: Classifier, params: PyTree, train: Windows, validation: Windows | None, journal: Journal
+    config: Settings,
+    model: Classifier,
+    params: PyTree,
+    train: Windows,
+    validation: Windows | None,
+    journal: Journal,
+    steady: bool,
 ) -> PyTree:
     """`train` and `validation` hold network inputs."""
     forward, chunk, plan = Forward(model, config.precision), config.cpu_predict_chunk, config.selftrain
     unlabelled = np.flatnonzero(train.y == UNLABELLED)
-    pool = unlabelled[:: max(-(-len(unlabelled) // self_training.MOST_PSEUDO_LABELS), 1)]
-    share = min(plan.share, len(unlabelled) / len(train.y))
-    stages = finetune_stages(config, model, len(train.y) - len(unlabelled), len(unlabelled))
+    pool, share = self_training.evenly_thinned(unlabelled), min(plan.share, len(unlabelled) / len(train.y))
+    spectral = steady and (config.spectral.trust or config.spectral.augmentations)
+    opinion = _spectral_opinion(train, pool, model.classes) if spectral else None
+    more_augmentations = () if opinion is None else config.spectral.augmentations
+    stages = finetune_stages(config, model, len(train.y) - len(unlabelled), len(unlabelled), more_augmentations)
 
     def validate(params: PyTree) -> Float[np.ndarray, "members"]:
         assert validation is not None
         logits = map_rows(forward, params, validation.x, chunk)[0]
         return np.mean(np.logaddexp.reduce(logits, axis=-1) - logits[np.arange(len(logits)), :, validation.y], axis=0)
 
-    def pool_labels(index: int, params: PyTree) -> list[tuple[float, np.ndarray, np.ndarray]]:
-        """For each member: the pool's share of a batch, its targets and its weights."""
+    def guesses(index: int, params: PyTree) -> Iterator[Guesses | None]:
+        """For each member."""
         if index == 0:  # without rounds to come, the pool serves an encoder's own loss
-            return [
-                (0 if plan.rounds else share, np.zeros((len(pool), model.classes)), np.ones(len(pool)))
-            ] * config.members
-        logits, embeddings = (part.swapaxes(0, 1) for part in map_rows(forward, params, train.x[pool], chunk))
-        probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True), dtype=np.float64)
+            blank = Guesses(pool, np.zeros((len(pool), model.classes)), np.ones(len(pool)), share)
+            yield from [None if plan.rounds else blank] * config.members
+            return
         kept = np.linspace(plan.last_kept, plan.first_kept, len(stages) - 1)[-index]
-        spread = (
-            self_training.propagated(*member, plan.propagation)
-            for member in zip(probabilities, embeddings, strict=True)
-        )
-        return [(share, *self_training.pseudo_labels(member, kept)) for member in spread]
+        logits, embeddings = map_rows(forward, params, train.x[pool], chunk)
+        for member in range(config.members):
+            belief = self_training.softmax(logits[:, member])
+            belief = self_training.propagated(belief, embeddings[:, member], plan.propagation)
+            if opinion is not None:
+                belief += config.spectral.trust * (opinion - belief)
+            yield self_training.pseudo_labels(pool, belief, kept, share)
 
-    data = {"x": padded_rows(train.x)}
+    data, seeds = {"x": padded_rows(train.x)}, member_seeds(config)
     for index, stage in enumerate(stages):
         members = [
-            self_training.round_data(train.y, model.classes, config.finetune.balanced, part, pool, targets, weights)
-            for part, targets, weights in pool_labels(index, params)
+            self_training.round_data(train.y, model.classes, config.finetune.balanced, guessed)
+            for guessed in guesses(index, params)
         ]
-        own_data = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
         params = loop.train(
-            stage, params, member_seeds(config), data, journal, own_data, validate if validation else None
+            stage, params, seeds, data, journal, loop.stacked(members), validate if validation else None
         )
     return params
 
@@ -124,7 +153,8 @@ def fit_classifier(config: Settings, parts: Parts, journal: Journal, pretrained:
             params = loop.train(stage, params, seeds, data, own)
     finetuned = bool(loop.total_steps(config.finetune, 1))
     if finetuned:
-        params = _finetune(config, model, params, prepared, parts.validation and inputs(parts.validation), journal)
+        validation = parts.validation and inputs(parts.validation)
+        params = _finetune(config, model, params, prepared, validation, journal, steady=tones is None)
     familiarity = fit_familiarity(map_rows(_scaled_levels, scale, train.x, 8), train.y)
     shapes = fit_flaw_shapes(parts.raw_train, classes, config.signal.tones)
     return TrainedClassifier(config, parts.signature, tones, params, scale, familiarity, shapes, finetuned)

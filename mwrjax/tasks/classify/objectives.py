@@ -48,6 +48,7 @@ class Supervised(Objective):
 
     model: Classifier
     settings: Settings
+    augmentations: tuple[str, ...]
     strengths: Settings
     precision: str
 
@@ -55,7 +56,7 @@ class Supervised(Objective):
         return draw_rows(key, data["distribution"], self.settings.batch)
 
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
-        window = compose(self.settings.augmentations, self.strengths.to_dict())(keys.example, data["x"][example])
+        window = compose(self.augmentations, self.strengths.to_dict())(keys.example, data["x"][example])
         output = apply(self.model, params, window, self.precision, keys._asdict())
         return (
             choose("finetune.loss", self.settings.loss, CLASS_LOSSES)(output.logits, data["target"][example])

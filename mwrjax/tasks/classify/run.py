@@ -1,6 +1,7 @@
 """Training a classifier into a run folder, and labelling files with one."""
 
 import dataclasses
+import functools
 import time
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,13 @@ def _simulated(config: Settings) -> tuple[list[Source], list[Source]]:
     plan, window = config.simulator, config.data.window
     notice(f"No --data was given: the data is simulated (rope set {plan.set}).")
     if plan.recordings:
-        return simulate_recordings(plan.set, plan.recordings, plan.windows, window, plan.seed), []
+        return simulate_recordings(plan.set, plan.recordings, plan.windows, window, plan.seed, plan.rate_hz), []
+    simulate = functools.partial(simulate_set, plan.set, length=window, rate_hz=plan.rate_hz)
     if plan.test_lift_off == plan.test_speed == 1:
-        return simulate_set(plan.set, plan.windows, window, plan.seed), []
+        return simulate(plan.windows, seed=plan.seed), []
     held = round(plan.windows * config.data.test_share)
-    test = simulate_set(plan.set, held, window, plan.seed + 1, plan.test_lift_off, plan.test_speed)
-    return simulate_set(plan.set, plan.windows - held, window, plan.seed), test
+    test = simulate(held, seed=plan.seed + 1, lift_off=plan.test_lift_off, speed=plan.test_speed)
+    return simulate(plan.windows - held, seed=plan.seed), test
 
 
 def read_parts(config: Settings, inputs: Inputs) -> Parts:

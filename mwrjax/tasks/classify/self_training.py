@@ -1,5 +1,7 @@
 """Which windows a fine-tuning round draws, and towards which targets."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -8,10 +10,27 @@ from mwrjax.training.batching import cumulative, padded_rows
 
 Probabilities = Float[np.ndarray, "windows classes"]
 
-MOST_PSEUDO_LABELS = 8192  # the neighbour search is quadratic in this
+_MOST_PSEUDO_LABELS = 8192  # the neighbour search is quadratic in this
 _NEIGHBOURS = 12
 _PROPAGATION_STEPS = 12
 _SHARPENING = 4
+
+
+class Guesses(NamedTuple):
+    """Targets for unlabelled windows."""
+
+    rows: Int[np.ndarray, "pool"]
+    targets: Float[np.ndarray, "pool classes"]
+    weights: Float[np.ndarray, "pool"]
+    share: float  # of each batch
+
+
+def evenly_thinned(rows: Int[np.ndarray, "rows"]) -> Int[np.ndarray, "fewer"]:
+    return rows[:: max(-(-len(rows) // _MOST_PSEUDO_LABELS), 1)]
+
+
+def softmax(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "... classes"]:
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True), dtype=np.float64)
 
 
 def propagated(
@@ -30,8 +49,8 @@ def propagated(
     return spread
 
 
-def pseudo_labels(probabilities: Probabilities, kept: float) -> tuple[Probabilities, Float[np.ndarray, "windows"]]:
-    """Sharpened targets, and drawing weights for the surest `kept` share of each predicted class.
+def pseudo_labels(pool: Int[np.ndarray, "pool"], probabilities: Probabilities, kept: float, share: float) -> Guesses:
+    """Sharpened targets for the surest `kept` share of each predicted class.
 
     Nothing assumes that the classes are equally common: a class gets the windows that it is predicted for.
     """
@@ -41,24 +60,26 @@ def pseudo_labels(probabilities: Probabilities, kept: float) -> tuple[Probabilit
         surest = rows[np.argsort(-probabilities[rows, label], kind="stable")[: int(np.ceil(kept * len(rows)))]]
         weights[surest] = 1 / len(surest)
     sharpened = probabilities**_SHARPENING
-    return sharpened / sharpened.sum(1, keepdims=True), weights
+    return Guesses(pool, sharpened / sharpened.sum(1, keepdims=True), weights, share)
 
 
-def round_data(
-    y: Int[np.ndarray, "windows"],
-    classes: int,
-    balanced: bool,
-    share: float,
-    pool: Int[np.ndarray, "pool"],
-    pool_targets: Float[np.ndarray, "pool classes"],
-    pool_weights: Float[np.ndarray, "pool"],
-) -> dict[str, np.ndarray]:
-    """One member's targets and distribution. The unlabelled `pool` fills `share` of each batch."""
+def targets_and_weights(
+    y: Int[np.ndarray, "windows"], classes: int, balanced: bool, guessed: Guesses | None = None
+) -> tuple[Float[np.ndarray, "windows classes"], Float[np.ndarray, "windows"]]:
     labelled = np.flatnonzero(y != UNLABELLED)
     weights, targets = np.zeros(len(y)), np.zeros((len(y), classes), np.float32)
     weights[labelled] = 1 / np.bincount(y[labelled])[y[labelled]] if balanced else 1
     targets[labelled, y[labelled]] = 1
-    if share and len(pool):
-        weights *= (1 - share) / weights.sum()
-        weights[pool], targets[pool] = share * pool_weights / pool_weights.sum(), pool_targets
+    if guessed and guessed.share and len(guessed.rows):
+        weights *= (1 - guessed.share) / weights.sum()
+        weights[guessed.rows] = guessed.share * guessed.weights / guessed.weights.sum()
+        targets[guessed.rows] = guessed.targets
+    return targets, weights
+
+
+def round_data(
+    y: Int[np.ndarray, "windows"], classes: int, balanced: bool, guessed: Guesses | None = None
+) -> dict[str, np.ndarray]:
+    """One member's targets, and the distribution that its batches are drawn from."""
+    targets, weights = targets_and_weights(y, classes, balanced, guessed)
     return {"target": padded_rows(targets), "distribution": cumulative(weights)}

@@ -12,6 +12,7 @@ from mwrjax.config import Settings
 from mwrjax.data.cleaning import Cleaner, Cleaning, Steps, cleaned, fit_cleaning
 from mwrjax.data.telemetry import Rows
 from mwrjax.messages import UserError
+from mwrjax.tasks.detect.cycle import Cycle, find_period
 from mwrjax.tasks.detect.network import Network, build_network
 from mwrjax.tasks.detect.rowwise import Projection, Residual, Scored, build_rowwise, over_steps
 from mwrjax.training import run_folder
@@ -26,10 +27,11 @@ class Detector:
     config: Settings
     cleaning: Cleaning
     training_steps: int  # the scorers are sized by it
-    states: dict[str, PyTree]  # by scorer: "rowwise" and "network"
+    states: dict[str, PyTree]  # of "rowwise", "cycle" and "network"
     units: dict[str, float]  # each scorer's score is divided by its unit before the largest is taken
     threshold: float
     simulated: bool = False
+    period: int = 0  # of the machine's cycle, in steps; 0 is none
 
     @property
     def rowwise(self) -> Residual | Projection | None:
@@ -40,9 +42,13 @@ class Detector:
         return build_network(self.config, self.training_steps)
 
     @property
+    def cycle(self) -> Cycle | None:
+        return Cycle(self.period) if self.period else None
+
+    @property
     def history(self) -> int:
         """The steps that a score depends on."""
-        return max(scorer.history for scorer in (self.rowwise, self.network) if scorer)
+        return max(scorer.history for scorer in (self.rowwise, self.cycle, self.network) if scorer)
 
     @property
     def merge_steps(self) -> int:
@@ -63,6 +69,9 @@ class Detector:
         rowwise, network, parts = self.rowwise, self.network, {}
         if rowwise:
             parts["rowwise"] = over_steps(rowwise, self._device_states["rowwise"], steps, rowwise.history)
+        if self.cycle:
+            score, blame = parts["rowwise"]
+            parts["rowwise"] = score * self.cycle.factor(self._device_states["cycle"], steps), blame
         if network:
             parts["network"] = network.score(self._device_states["network"], steps)
         (score, blame), *others = (
@@ -76,7 +85,7 @@ class Detector:
     def save(self, folder: Path) -> None:
         cleaning = dataclasses.asdict(self.cleaning)
         arrays = self.states | {"cleaning": {name: cleaning.pop(name) for name in _CLEANING_ARRAYS}}
-        facts = {name: getattr(self, name) for name in ("training_steps", "units", "threshold", "simulated")}
+        facts = {name: getattr(self, name) for name in ("training_steps", "units", "threshold", "simulated", "period")}
         run_folder.save_model(folder, facts | {"cleaning": cleaning}, arrays)
 
 
@@ -118,6 +127,10 @@ def fit_detector(
     states, scores = {}, {}
     if rowwise := build_rowwise(config.rowwise, count):
         states["rowwise"], scores["rowwise"] = rowwise.fit(steps, calibration)
+    period = find_period(steps.values, config.rowwise.longest_cycle) if rowwise else 0
+    if period and (cycle_state := Cycle(period).fit(steps)):
+        states["cycle"] = cycle_state
+        scores["rowwise"] = scores["rowwise"] * Cycle(period).factor(cycle_state, steps)
     if network := build_network(config, count):
         states["network"], scores["network"] = network.fit(steps, train, calibration, journal)
     units = dict.fromkeys(scores, 1.0)
@@ -125,12 +138,10 @@ def fit_detector(
         units = {name: _level(held_out, alarm.false_rate) for name, held_out in scores.items()}
         units["network"] /= config.frames.weight
     held_out = np.fmax.reduce([scores[name] / units[name] for name in scores])
-    detector = Detector(config, cleaning, count, states, units, threshold=0.0)
     # Few healthy rows show few of the machine's moods, so the threshold gets a margin that shrinks as they grow.
     looks = np.count_nonzero(~np.isnan(held_out)) / (rowwise or network).history  # type: ignore[union-attr]
-    return dataclasses.replace(
-        detector, threshold=_level(held_out, alarm.false_rate) * (1 + alarm.margin / looks**0.5)
-    ), held_out
+    threshold = _level(held_out, alarm.false_rate) * (1 + alarm.margin / looks**0.5)
+    return Detector(config, cleaning, count, states, units, threshold, period=period * ("cycle" in states)), held_out
 
 
 class Scores(NamedTuple):

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from mwrjax.data import cells, tables
 from mwrjax.data.names import folded
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.telemetry import Rows
+from mwrjax.data.telemetry import Feed, Rows
 from mwrjax.messages import UserError
 from mwrjax.signal.quality import runs
 from mwrjax.tasks.detect.events import Event
@@ -75,6 +75,14 @@ def read_faults(path: Path, rows: Rows, channels: Sequence[str], options: ReadOp
         )
         faults.append(Fault(int(inside[0]), int(inside[-1]) + 1, frozenset(map(folded, parts))))
     return faults
+
+
+def known_faults(rows: Rows, feed: Feed, events: Path | None, options: ReadOptions) -> list[Fault] | None:
+    if events and options.label_column:
+        raise UserError("--events and --label_column both give the faults: pass one of them.")
+    if events:
+        return read_faults(events, rows, feed.channels, options)
+    return labelled_faults(rows.labels) if options.label_column else None
 
 
 def fault_rows(faults: Sequence[Fault], count: int) -> Bool[np.ndarray, "rows"]:

@@ -171,18 +171,15 @@ class Network:
         between = steps.take(slice(train.stop, calibration.start))
         held, whole = self._part(between, "validation") if len(between.age) else (frames, complete)
 
-        def first(params: PyTree) -> PyTree:
-            return jax.tree.map(lambda leaf: leaf[0], params)
-
         def validate(params: PyTree) -> Float[np.ndarray, "1"]:
-            return self.over_frames(self.judge, {"params": first(params)}, held)[2][whole].mean(keepdims=True)
+            return self.over_frames(self.judge, {"params": loop.member(params)}, held)[2][whole].mean(keepdims=True)
 
         seeds, stage = [self.config.seed], self.stage(int(complete.sum()))
         params = loop.initial_params(self.model, (self.framing.sequence, *frames.shape[1:]), seeds)
         if stage.step.steps:
             data = self.training_data(frames, complete)
             params = loop.train(stage, params, seeds, data, journal, validate=validate if len(between.age) else None)
-        state = {"params": first(params)}
+        state = {"params": loop.member(params)}
         if self.config.frames.calibrate_cells:
             errors = self.over_frames(self.errors, state["params"], held)[0][whole]
             state |= {"centre": errors.mean(0), "scale": errors.std(0) + 0.1 * errors.std() + 1e-6}

@@ -1,0 +1,179 @@
+"""From rows to scores, events and what the report shows of them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Float
+from tqdm import tqdm
+
+from mwrjax.data import telemetry
+from mwrjax.data.cells import SECOND
+from mwrjax.data.cleaning import cleaned
+from mwrjax.data.telemetry import Feed, Rows, time_texts
+from mwrjax.files import csv_bytes
+from mwrjax.messages import UserError, notice
+from mwrjax.tasks.detect import evaluation
+from mwrjax.tasks.detect.detector import Detector, Scorer, Scores
+from mwrjax.tasks.detect.evaluation import Fault
+from mwrjax.tasks.detect.events import Event, EventLog
+
+_SHOWN_EVENTS = 12
+
+
+class CloseUp(NamedTuple):
+    event: Event
+    first: int  # the place of the first row shown
+    traces: Float[np.ndarray, "rows suspects"]
+    error: Float[np.ndarray, "matrices channels channels"] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Detection:
+    """What the report draws. A live stream keeps no rows, so it has only its events."""
+
+    detector: Detector
+    source: str
+    clock: str
+    events: list[Event]
+    summary: dict[str, Any]
+    times: np.ndarray | None = None
+    score: np.ndarray | None = None
+    faults: Sequence[Fault] = ()
+    close_ups: Sequence[CloseUp] = ()
+
+
+def _on_trained_clock(rows: Rows, clock: str, detector: Detector) -> Rows:
+    """Where either side has no times, each row is one step."""
+    cleaning = detector.cleaning
+    if clock == "none":
+        return rows._replace(times=rows.times // SECOND * cleaning.interval) if cleaning.interval != SECOND else rows
+    return rows if cleaning.timed else rows._replace(times=rows.numbers.astype(np.int64) * cleaning.interval)
+
+
+def _require_like_training(rows: Rows, feed: Feed, detector: Detector) -> None:
+    if (feed.clock != "none") != detector.cleaning.timed:
+        notice(
+            "Only one of the input and the training data has times, "
+            "so the input's rows are taken to be as far apart as the training data's."
+        )
+    elif len(rows.times) > 100 and not np.isnan(rows.values[:1000]).any():
+        ratio = np.median(np.diff(rows.times[:1000])) / detector.cleaning.interval
+        if ratio > 2.5:
+            interval_s = ratio * detector.cleaning.interval / SECOND
+            raise UserError(
+                f"{feed.source} has a row every {interval_s:g} s, {ratio:.3g} times the training data's interval: "
+                f"train with --config.data.interval_s={interval_s:g}."
+            )
+
+
+def scored(detector: Detector, clock: str, parts: Iterator[Rows], log: EventLog) -> Iterator[tuple[Rows, Scores]]:
+    scorer = Scorer(detector)
+    for part in parts:
+        clocked = _on_trained_clock(part, clock, detector)
+        for batch in scorer.cleaner.batches(clocked):
+            scores = scorer(clocked.take(batch))
+            log.add(part.take(batch), scores, clocked.times[batch])
+            yield part.take(batch), scores
+
+
+def event_log(detector: Detector) -> EventLog:
+    return EventLog(detector.threshold, max(detector.merge_steps, 1) * detector.cleaning.interval)
+
+
+def score_columns(detector: Detector, clock: str, rows: Rows, scores: Scores) -> dict[str, Any]:
+    top = pa.array(scores.blame.argmax(1), mask=np.isnan(scores.score))
+    return {
+        "row": rows.numbers,
+        "timestamp": time_texts(rows.times, clock),
+        "score": scores.score,
+        "alarm": (scores.score > detector.threshold).astype(np.int8),
+        "top_channel": pa.array(detector.cleaning.channels).take(top),
+    }
+
+
+def event_columns(detector: Detector, clock: str, events: Sequence[Event]) -> dict[str, Any]:
+    def column(name: str) -> np.ndarray:
+        return np.array([getattr(event, name) for event in events], np.int64)
+
+    return {
+        "start_row": column("start_row"),
+        "stop_row": column("stop_row"),
+        "start": time_texts(column("start_time"), clock),
+        "stop": time_texts(column("stop_time"), clock),
+        "peak_score": np.array([event.peak_score for event in events], np.float32),
+        "channels": [";".join(detector.cleaning.channels[index] for index in event.suspects()) for event in events],
+    }
+
+
+def _close_up(detector: Detector, clock: str, rows: Rows, event: Event) -> CloseUp:
+    margin = max(event.stop - event.start, 100)
+    shown = slice(max(event.start - margin, 0), min(event.stop + margin, event.start + 100_000))
+    traces = rows.values[shown][:, event.suspects()] + detector.cleaning.reference[event.suspects()]
+    network, error = detector.network, None
+    if network and network.framing.matrices:
+        stop = min(max(event.peak, min(event.start + network.framing.window, event.stop - 1)) + 1, len(rows.times))
+        before = _on_trained_clock(rows.take(slice(max(stop - network.framing.span, 0), stop)), clock, detector)
+        steps = cleaned(before, detector.cleaning).take(slice(-network.framing.span, None))
+        error = network.last_error(
+            detector.states["network"], steps._replace(age=np.minimum(steps.age, np.arange(len(steps.age))))
+        )
+    return CloseUp(event, shown.start, traces, error)
+
+
+def detect_rows(
+    detector: Detector,
+    feed: Feed,
+    rows: Rows,
+    faults: Sequence[Fault] | None,
+    write: Callable[[bytes], object] | None = None,
+) -> Detection:
+    """Scores loaded rows, and evaluates where the faults are known."""
+    _require_like_training(rows, feed, detector)
+    log, score, done = event_log(detector), np.empty(len(rows.times), np.float32), 0
+    with tqdm(total=len(score), unit="row", unit_scale=True, delay=3, mininterval=1) as bar:
+        for part, scores in scored(detector, feed.clock, iter([rows]), log):
+            if write:
+                write(csv_bytes(score_columns(detector, feed.clock, part, scores), header=not done))
+            score[done : (done := done + len(part.times))] = scores.score
+            bar.update(len(part.times))
+    unscored = int(np.isnan(score).sum())
+    if unscored == len(score):
+        raise UserError(
+            f"No row of {feed.source} could be scored: the detector needs a longer stretch with a value for every "
+            "channel."
+        )
+    if unscored > max(0.05 * len(score), detector.history):
+        notice(
+            f"{unscored:,} of {len(score):,} rows have no score: they lie in or just after an outage, "
+            "or lack a channel."
+        )
+    summary = summary_of(detector, log) | {"unscored_rows": unscored}
+    if faults is not None:
+        longest_gap = detector.cleaning.longest_gap if feed.clock != "none" else None
+        summary |= evaluation.evaluate(score, detector.threshold, log.events, faults, rows, feed.channels, longest_gap)
+    return Detection(detector, feed.source, feed.clock, log.events, summary, rows.times, score, faults or ())
+
+
+def score_table(detector: Detector, feed: Feed) -> pa.Table:
+    rows, _ = telemetry.load(feed, detector.cleaning.reference)
+    _require_like_training(rows, feed, detector)
+    parts = scored(detector, feed.clock, iter([rows]), event_log(detector))
+    return pa.concat_tables(pa.table(score_columns(detector, feed.clock, *part)) for part in parts)
+
+
+def summary_of(detector: Detector, log: EventLog) -> dict[str, Any]:
+    return {
+        "rows": log.rows,
+        "events": len(log.events),
+        "threshold": detector.threshold,
+        "simulated": detector.simulated,
+    }
+
+
+def close_ups(found: Detection, rows: Rows) -> list[CloseUp]:
+    """Of the strongest events, in time order."""
+    strongest = sorted(found.events, key=lambda event: -event.peak_score)[:_SHOWN_EVENTS]
+    return [_close_up(found.detector, found.clock, rows, event) for event in sorted(strongest, key=lambda e: e.start)]

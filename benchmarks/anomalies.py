@@ -45,6 +45,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ccla, residual only, one span": ("ccla", {"model.name": "none", "rowwise.spans": (32,)}),
     "ccla, residual only, one lag": ("ccla", {"model.name": "none", "rowwise.lags": 1}),
     "ccla, residual only, no cycle": ("ccla", {"model.name": "none", "rowwise.longest_cycle": 0}),
+    "ccla, residual only, no persistence": ("ccla", {"model.name": "none", "rowwise.persistence": 0}),
     "Mahalanobis": ("baseline:mahalanobis", _STRICT),
     "PCA": ("baseline:pca", _STRICT),
     "ccla:paper": ("ccla:paper", {}),
@@ -89,7 +90,7 @@ def _figures(scores: list[np.ndarray], alarms: list[np.ndarray], truths: list[np
     precisions = [average_precision(score, truth) for score, truth in zip(scores, truths, strict=True)]
     alarm, truth = np.concatenate(alarms), np.concatenate(truths)
     return {
-        "average precision": round(np.mean(precisions), 3),
+        "average precision": round(float(np.mean(precisions)), 3),
         "of every second machine": round(np.mean(precisions[1::2]), 3) if len(precisions) > 1 else None,
         "F1": round(2 * (alarm & truth).sum() / (alarm.sum() + truth.sum()), 3),
         "healthy rows in alarm": f"{alarm[~truth].mean():.1%}",

@@ -23,7 +23,7 @@ def paper() -> ConfigDict:
         readout="flatten",
         dense=(512, 128),
     )
-    config.cpu_predict_chunk = 8
+    config.update(cpu_predict_chunk=8, gpu_predict_chunk=2048)
     config.head.hidden = ()
     config.simulator.update(set="six", windows=2400)
     config.data.update(window=1000, validation_share=0.2)
@@ -35,7 +35,7 @@ def paper() -> ConfigDict:
 
 def best() -> ConfigDict:
     config = paper()
-    config.cpu_chunk = config.cpu_predict_chunk = 8
+    config.cpu_chunk = 8
     config.model.update(fold=5, readout="mean_max")
     config.data.validation_share = 0.0
     config.signal.update(denoising="none", z_score=False, background="auto")

@@ -30,7 +30,7 @@ def paper() -> ConfigDict:
         distil=False,
         pooling="mean",
     )
-    config.cpu_chunk = config.cpu_predict_chunk = 1
+    config.update(cpu_chunk=1, cpu_predict_chunk=1, gpu_predict_chunk=512)
     config.data.update(label_ratio=0.15, validation_share=0.2)
     config.pretrain.update(steps=36_000, log_every=120)
     config.finetune.update(epochs=100, patience=20)
@@ -43,6 +43,7 @@ def best() -> ConfigDict:
     config.model.update(
         kernels=(7, 15, 31, 63), separable=0, stride=8, halvings=2, attention="full", pooling="mean_max"
     )
+    config.gpu_predict_chunk = 4096
     config.data.update(label_ratio=1.0, validation_share=0.0)
     config.signal.background = "auto"
     config.augment.update(scaling=0.02, varying_noise=0.15)
@@ -51,6 +52,7 @@ def best() -> ConfigDict:
     config.finetune.augmentations = ("translation", "scaling", "varying_noise")
     config.finetune.optimizer.update(rate=3e-3, schedule="cosine", weight_decay=0.3, clip=1.0)
     config.selftrain.update(rounds=7, share=0.9, first_kept=0.25, propagation=0.98)
+    config.spectral.update(trust=0.8, augmentations=("reversal", "inversion", "colouring", "band_noise"))
     return config
 
 

@@ -1,5 +1,6 @@
 """The scikit-learn face: thin over the code that the commands run. Call `mwrjax.setup()` first for their speed."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from jaxtyping import Float
+from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -16,9 +18,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from mwrjax.config import Settings
 from mwrjax.config.loading import resolved
 from mwrjax.data import feeds, limits, tables, telemetry
-from mwrjax.data.datasets import Source, window_source
 from mwrjax.data.names import find_name
 from mwrjax.data.options import ReadOptions
+from mwrjax.data.sources import Source, window_source
 from mwrjax.messages import UserError, collected_notices
 from mwrjax.signal.features import FEATURE_NAMES
 from mwrjax.tasks import transforms
@@ -38,12 +40,14 @@ ArrayLike = Any  # whatever scikit-learn can validate: arrays, lists and DataFra
 _FLOATS = [np.float64, np.float32]
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class _Run(BaseEstimator):
     """An estimator whose fitted state is a run folder's content."""
 
-    config: str
-    overrides: dict[str, Any] | None
-    random_state: int | None
+    config: str | ConfigDict
+    _: dataclasses.KW_ONLY
+    overrides: dict[str, Any] | None = None
+    random_state: int | None = 0
 
     def _settings(self, named: dict[str, Any]) -> Settings:
         given = {key: value for key, value in (named | {"seed": self.random_state}).items() if value is not None}
@@ -65,18 +69,18 @@ class _Run(BaseEstimator):
             run_folder.save_results(path, self._results, self._evidence)
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
     """`X` is windows x samples, or windows x samples x channels. A label of -1 means unlabelled."""
 
-    steps: int | None
-    learning_rate: float | None
-    pretrained: str | None
+    steps: int | None = None
+    learning_rate: float | None = None
+    pretrained: str | None = None
 
     def _source(self, X: np.ndarray, labels: list[str] | None = None, **facts: Any) -> Source:
-        short = (
-            max(limits.SHORTEST_WINDOW - X.shape[1], 0) if X.ndim == 2 else 0
-        )  # scikit-learn's tables can be this narrow
-        return window_source("X", np.pad(X, ((0, 0), (0, short))) if short else X, labels, **facts)
+        if X.ndim == 2 and X.shape[1] < limits.SHORTEST_WINDOW:  # scikit-learn's own tables are this narrow
+            X = np.pad(X, ((0, 0), (0, limits.SHORTEST_WINDOW - X.shape[1])))
+        return window_source("X", X, labels, **facts)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, y = validate_data(
@@ -91,17 +95,13 @@ class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
         config = self._settings(
             {"finetune.steps": self.steps, "finetune.optimizer.rate": self.learning_rate, "data.test_share": 0.0}
         )
-        source = self._source(
-            X, np.where(unlabelled, "", y.astype(str)).tolist(), class_order=tuple(self.classes_.astype(str).tolist())
-        )
+        names = tuple(self.classes_.astype(str).tolist())
+        source = self._source(X, np.where(unlabelled, "", y.astype(str)).tolist(), class_order=names)
         with collected_notices() as notices:
             parts, journal = make_parts([source], [], config), Journal()
-        trained = fit_classifier(
-            config, parts, journal, load_classifier(Path(self.pretrained)).params if self.pretrained else None
-        )
-        self._columns = [
-            find_name(name, parts.signature.classes, "y has no class") for name in self.classes_.astype(str)
-        ]
+        pretrained = load_classifier(Path(self.pretrained)).params if self.pretrained else None
+        trained = fit_classifier(config, parts, journal, pretrained)
+        self._columns = [find_name(name, parts.signature.classes, "y has no class") for name in names]
         return self._keep(trained, classify.assess(trained, parts), journal.records, parts.fingerprint(), notices)
 
     def _prediction(self, X: ArrayLike) -> Prediction:
@@ -136,52 +136,26 @@ class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
         return tags
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class MSInformerClassifier(_WindowClassifier):
     """`steps` and `learning_rate` are the fine-tuning's, and `overrides` sets any other config key."""
 
-    def __init__(
-        self,
-        config: str = "ms_informer",
-        *,
-        steps: int | None = None,
-        learning_rate: float | None = None,
-        pretrained: str | None = None,
-        overrides: dict[str, Any] | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.config, self.steps, self.learning_rate = config, steps, learning_rate
-        self.pretrained, self.overrides, self.random_state = pretrained, overrides, random_state
+    config: str | ConfigDict = "ms_informer"
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class CNN1DClassifier(_WindowClassifier):
     """`steps` and `learning_rate` are the training's, and `overrides` sets any other config key."""
 
-    def __init__(
-        self,
-        config: str = "cnn1d",
-        *,
-        steps: int | None = None,
-        learning_rate: float | None = None,
-        pretrained: str | None = None,
-        overrides: dict[str, Any] | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.config, self.steps, self.learning_rate = config, steps, learning_rate
-        self.pretrained, self.overrides, self.random_state = pretrained, overrides, random_state
+    config: str | ConfigDict = "cnn1d"
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class CCLADetector(OutlierMixin, _Run):
     """`X` is rows x channels in time order. A DataFrame's channels are matched by name, and its times are used."""
 
-    def __init__(
-        self,
-        config: str = "ccla",
-        *,
-        false_rate: float | None = None,
-        overrides: dict[str, Any] | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.config, self.false_rate, self.overrides, self.random_state = config, false_rate, overrides, random_state
+    config: str | ConfigDict = "ccla"
+    false_rate: float | None = dataclasses.field(default=None, kw_only=True)
 
     def _feed(self, X: ArrayLike, trained: tuple[str, ...] = ()) -> telemetry.Feed:
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
@@ -225,8 +199,7 @@ class CCLADetector(OutlierMixin, _Run):
         return scoring.score_table(self.model_, feed).to_pandas()
 
     def score_samples(self, X: ArrayLike) -> Float[np.ndarray, "rows"]:
-        """Minus the anomaly score.
-        A row that has none, for want of history, counts as normal; `detect` tells them apart."""
+        """Minus the anomaly score. A row without enough history counts as normal; `detect` tells those apart."""
         table = self.detect(X)
         return -table["score"].set_axis(table["row"]).reindex(range(np.asarray(X).shape[0])).fillna(0).to_numpy(float)
 
@@ -244,18 +217,17 @@ class CCLADetector(OutlierMixin, _Run):
 
 
 def load(folder: str | os.PathLike[str]) -> _Run:
-    """The fitted estimator of a run folder. Its parameters are the bare config's; `model_.config` is the run's."""
+    """The fitted estimator of a run folder. Its `config` is the run's, so a clone trains the same recipe."""
     config = run_folder.read_config(path := Path(folder))
     estimator: Any
     if config.task == "detect":
         model: Any = load_detector(path)
-        estimator = CCLADetector(random_state=config.seed)
+        estimator = CCLADetector(ConfigDict(config), random_state=config.seed)
         estimator.offset_, estimator.n_features_in_ = -model.threshold, len(model.cleaning.channels)
     else:
         model = load_classifier(path)
-        estimator = (CNN1DClassifier if config.model.name == "cnn1d" else MSInformerClassifier)(
-            random_state=config.seed
-        )
+        kind = CNN1DClassifier if config.model.name == "cnn1d" else MSInformerClassifier
+        estimator = kind(ConfigDict(config), random_state=config.seed)
         names = np.array(model.signature.classes)
         labels = names.astype(int) if all(name.isdecimal() and name == str(int(name)) for name in names) else names
         estimator.classes_, estimator._columns = np.sort(labels), np.argsort(labels)

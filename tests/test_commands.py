@@ -13,6 +13,9 @@ from sklearn import metrics
 
 from mwrjax.cli.flags import COMMANDS
 from mwrjax.cli.main import run
+from mwrjax.config import flattened
+from mwrjax.config.loading import resolved
+from mwrjax.training import run_folder
 from tests.conftest import command, flags
 
 NAMES = ["<script>alert(1)</script>", "=cmd()", "$x^$", "断丝"]
@@ -190,6 +193,12 @@ def test_a_stored_run_opens_whole_and_gives_the_same_results(stored, tmp_path, m
 def test_a_newer_format_is_refused(stored, tmp_path, refusal):
     workdir = shutil.copytree(stored / "cnn1d", tmp_path / "run")
     (workdir / "config.json").write_text(
-        (workdir / "config.json").read_text().replace('"format_version": 1', '"format_version": 2')
+        (workdir / "config.json").read_text().replace('"format_version": 1', '"format_version": 99')
     )
     assert "upgrade" in refusal("report", workdir=workdir)
+
+
+def test_a_format_1_config_gains_the_keys_that_the_papers_recipes_have(stored):
+    for method in ("ms_informer", "cnn1d", "ccla"):
+        migrated, paper = run_folder.read_config(stored / method), resolved(f"{method}:paper")
+        assert flattened(migrated.to_dict()).keys() == flattened(paper.to_dict()).keys()

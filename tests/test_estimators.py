@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -77,6 +78,12 @@ def test_a_commands_run_is_an_estimator(stored):
     np.testing.assert_allclose(classifier.predict_proba(windows), expected[classifier.classes_], atol=2e-3)
     scores = mwrjax.load(stored / "ccla").detect(pd.read_csv(stored / "telemetry.csv", index_col=0, parse_dates=True))
     np.testing.assert_allclose(scores.score, pd.read_csv(stored / "ccla.csv").score, rtol=2e-3)
+
+
+@pytest.mark.parametrize("method", ["ms_informer", "ccla"])
+def test_a_loaded_runs_clone_has_its_recipe(stored, method):
+    loaded = mwrjax.load(stored / method)
+    assert clone(loaded)._settings({}) == loaded.model_.config
 
 
 def test_an_estimator_is_a_commands_run(tmp_path):

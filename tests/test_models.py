@@ -10,7 +10,7 @@ from scipy.special import expit, logsumexp
 from mwrjax import runtime
 from mwrjax.config.loading import resolved
 from mwrjax.data import telemetry
-from mwrjax.data.datasets import window_source
+from mwrjax.data.sources import window_source
 from mwrjax.data.telemetry import array_feed
 from mwrjax.data.windows import levelled
 from mwrjax.models.cnn1d import CNN1D, FoldedConv

@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mwrjax.data import feeds, limits, telemetry
-from mwrjax.data.datasets import class_names, conformed, read_sources
+from mwrjax.data.datasets import read_sources
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import open_recording
+from mwrjax.data.sources import class_names, conformed
 from mwrjax.files import atomic, csv_bytes
 from mwrjax.messages import UserError, collected_notices
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mwrjax.config.loading import resolved
-from mwrjax.data.datasets import Source, window_source
+from mwrjax.data.sources import Source, window_source
 from mwrjax.messages import UserError
 from mwrjax.tasks.classify.parts import make_parts
 

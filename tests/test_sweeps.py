@@ -1,3 +1,4 @@
+import importlib.util
 import json
 
 import numpy as np
@@ -26,7 +27,8 @@ def test_every_shipped_sweep_resolves_and_shards_cover_it(name, size):
 
 def test_table_4_has_the_papers_protocol_and_drops_the_simulated_sets_for_own_data():
     counts = [len(plan_trials(load_config("ms_informer_table4"), {}, own_data)) for own_data in (False, True)]
-    assert counts == [7 * 3 * 3 * 10, 7 * 3 * 10]
+    methods = 8 if importlib.util.find_spec("aeon") else 7
+    assert counts == [methods * 3 * 3 * 10, methods * 3 * 10]
 
 
 def test_paired_differences_equal_scipys():

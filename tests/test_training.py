@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from mwrjax import runtime
 from mwrjax.config.loading import resolved
-from mwrjax.data.datasets import window_source
+from mwrjax.data.sources import window_source
 from mwrjax.messages import UserError
 from mwrjax.tasks.classify import self_training
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.parts import make_parts
-from mwrjax.training import checkpoints, loop
+from mwrjax.training import checkpoints, inference, loop
 from mwrjax.training.journal import FolderJournal, Journal
 from mwrjax.training.step import Objective
 from tests.conftest import ROOT
@@ -175,6 +176,20 @@ def test_a_member_is_the_run_of_its_own_seed():
 
 def test_pseudo_labels_do_not_assume_equal_classes():
     probabilities = np.r_[np.tile([0.9, 0.1], (90, 1)), np.tile([0.2, 0.8], (10, 1))]
-    targets, weights = self_training.pseudo_labels(probabilities, kept=0.5)
+    _, targets, weights, _ = self_training.pseudo_labels(np.arange(100), probabilities, kept=0.5, share=1)
     assert np.bincount(targets.argmax(1)[weights > 0]).tolist() == [45, 5]
     assert weights[:90].sum() == pytest.approx(weights[90:].sum())
+
+
+def doubled(factor, row):
+    return factor * row
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_rows_of_any_count_come_back_in_order_from_few_compilations(monkeypatch, on_cpu):
+    monkeypatch.setattr(runtime, "on_cpu", lambda: on_cpu)
+    before = inference._compiled.cache_info().misses
+    for count in (1, 2, 3, 31, 33, 512, 513, 5000):
+        rows = np.arange(3 * count, dtype="float32").reshape(count, 3)
+        np.testing.assert_array_equal(inference.map_rows(doubled, np.float32(2), rows, 3, gpu_chunk=256), 2 * rows)
+    assert inference._compiled.cache_info().misses - before == (1 if on_cpu else 3)

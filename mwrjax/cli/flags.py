@@ -17,7 +17,7 @@ REQUIRED = object()
 
 class Flag(NamedTuple):
     name: str
-    kind: Any  # str, Path, bool, int or float (both above zero unless the default is 0), list, or a tuple of choices
+    kind: Any  # str, Path, bool, int or float (both above zero, but for _MAY_BE_ZERO), list, or a tuple of choices
     default: Any
     help: str
 
@@ -227,14 +227,10 @@ def _define(flag: Flag, values: flags.FlagValues) -> None:
 def _checked(flag: Flag, value: Any, command: str) -> Any:
     if flag.default is REQUIRED and value in (None, ""):
         raise UserError(f"mwrjax {command} needs --{flag.name}. {flag.help}")
-    if (
-        value is not None
-        and flag.kind in (int, float)
-        and not (math.isfinite(value) and (value > 0 or (value == 0 and flag.name in _MAY_BE_ZERO)))
-    ):
-        raise UserError(
-            f"--{flag.name} must be {'zero or more' if flag.name in _MAY_BE_ZERO else 'above zero'}, not {value}."
-        )
+    if value is not None and flag.kind in (int, float):
+        may_be_zero = flag.name in _MAY_BE_ZERO
+        if not (0 < value < math.inf or (may_be_zero and value == 0)):
+            raise UserError(f"--{flag.name} must be {'zero or more' if may_be_zero else 'above zero'}, not {value}.")
     if flag.kind is Path and value == "":  # most likely an unset shell variable, which must not mean "no data"
         raise UserError(f"--{flag.name} is empty: give a path.")
     return Path(value).expanduser() if flag.kind is Path and value else value

@@ -34,13 +34,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     words = 2 if arguments[0] == "simulate" else 1
     name = " ".join(arguments[:words])
     if wants_help and (name in flags.COMMANDS or words == 2):
-        print(
-            "\n\n".join(
-                flags.help_text(each)
-                for each in flags.COMMANDS
-                if each == name or (name not in flags.COMMANDS and " " in each)
-            )
-        )
+        names = [name] if name in flags.COMMANDS else [each for each in flags.COMMANDS if each.startswith("simulate")]
+        print(*map(flags.help_text, names), sep="\n\n")
         return 0
     if name not in flags.COMMANDS:
         raise unknown("command", name, flags.COMMANDS)
@@ -60,15 +55,11 @@ def run(arguments: Sequence[str]) -> int:
         status, message = MISTAKE, str(error)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-        status, message = (
-            MISTAKE,
-            f"{cause}. Nothing that was complete is lost: mend that and run the same command again.",
-        )
+        status = MISTAKE
+        message = f"{cause}. Nothing that was complete is lost: mend that and run the same command again."
     except KeyboardInterrupt:
-        status, message = (
-            INTERRUPTED,
-            "Stopped. The same command starts again, and a training resumes from its last checkpoint.",
-        )
+        status = INTERRUPTED
+        message = "Stopped. The same command starts again, and a training resumes from its last checkpoint."
     finally:
         logger.removeHandler(notices)
         logger.propagate = True

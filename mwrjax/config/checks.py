@@ -12,7 +12,8 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "above zero",
         lambda value: value > 0,
         "members seeds batch rate temperature window windows rows rate_hz speed_m_s interval_s staleness_s record "
-        "sequence run labels_per_class cpu_predict_chunk width widths kernels stride heads feed_forward factor hidden "
+        "sequence run labels_per_class cpu_predict_chunk gpu_predict_chunk "
+        "width widths kernels stride heads feed_forward factor hidden "
         "projection smoothing test_lift_off test_speed weight lags dense",
     ),
     ("above 0 and at most 1", lambda value: 0 < value <= 1, "label_ratio first_kept last_kept plateau_factor"),
@@ -24,6 +25,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "test_share validation_share share propagation dropout momentum",
     ),
     ("a whole number from 0 to 2^31", lambda value: 0 <= value < 2**31, "seed"),
+    ("0 or a power of two", lambda value: value == 0 or (value >= 1 and math.log2(value).is_integer()), "persistence"),
     ("powers of two", lambda value: value >= 1 and math.log2(value).is_integer(), "spans"),
 ]
 _CHOICES = {
@@ -57,8 +59,6 @@ def check_values(values: Mapping[str, Any]) -> None:
         rules = [(wording, test) for wording, test, keys in _RANGES if last in keys.split()]
         wording, test = rules[0] if rules else ("zero or more", lambda value: value >= 0)
         for item in value if isinstance(value, tuple) else [value]:
-            is_number = isinstance(item, int | float)
-            if (is_number and not (math.isfinite(item) and test(item))) or (
-                rules and item is not None and not is_number
-            ):
+            fits = math.isfinite(item) and test(item) if isinstance(item, int | float) else item is None or not rules
+            if not fits:
                 raise UserError(f"config.{key} must be {wording}, not {value!r}.")

@@ -1,5 +1,4 @@
-"""Every config key, with a neutral default.
-The files in configs/ start from these; docs/configuration.md explains them."""
+"""Every config key, with a neutral default. The files in configs/ start from these."""
 
 from typing import Any
 
@@ -33,6 +32,7 @@ def classifier(**model: Any) -> ConfigDict:
         _run("classify", model)
         | {
             "members": 1,
+            "gpu_predict_chunk": 256,
             "data": {
                 "window": 1024,
                 "hop": 0,
@@ -112,6 +112,7 @@ def detector(**model: Any) -> ConfigDict:
                 "spans": (2, 8, 32, 64, 128),
                 "smoothing": placeholder(int),
                 "longest_cycle": 0,
+                "persistence": 0,
             },
             "alarm": {"false_rate": 0.001, "margin": 0.0, "merge_steps": placeholder(int)},
             "train": _stage(run=8),

@@ -69,7 +69,7 @@ def _typed(key: str, value: Any, kind: type) -> Any:
         and (kind is float or (abs(value) < 2**63 and kind(value) == value))
     ):
         return kind(value)
-    if value is None or type(value) is kind:
+    if value is None or kind in (type(value), type(None)):  # a stored config has lost the type of an unset key
         return value
     wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind, "text")
     raise UserError(f"config.{key} must be {wanted}, not {given!r}.")

@@ -128,7 +128,5 @@ def along_rope(
             yield Stretch(_cell_means(positions, moved, grid), origin, step_m, stood.round().astype(int))
             done += len(grid)
             again, last_count = max(np.searchsorted(positions, done - 0.5) - 1, 0), steps.argmax() + 1
-            steps, samples = (
-                np.append(positions[again:], steps[last_count:]),
-                np.concatenate([moved[again:], samples[last_count:]]),
-            )
+            steps = np.append(positions[again:], steps[last_count:])
+            samples = np.concatenate([moved[again:], samples[last_count:]])

@@ -51,8 +51,7 @@ def fit_cleaning(
     staleness_s: float | None,
     train_share: float,
 ) -> Cleaning:
-    """The step is the usual interval of the busiest channel.
-    The range is that of the first `train_share` of the rows."""
+    """The step is the usual interval of the busiest channel, and the range is of the first `train_share`."""
     known = [np.isfinite(column) for column in rows.values.T]
     if empty := [name for name, present in zip(channels, known, strict=True) if not present.any()]:
         raise UserError(f"The channel {listed(empty)} has no value in the training rows: leave it out with --channel.")
@@ -77,9 +76,8 @@ def fit_cleaning(
         np.array(quiet) > uptime[-1] / 4, 2**62, np.maximum(4 * np.array(quiet, np.int64), longest_gap)
     )
     readings = (column[present] for column, present in zip(rows.values.T, known, strict=True))
-    low, high = np.array(
-        [(part.min(), part.max()) for part in (r[: max(round(len(r) * train_share), 1)] for r in readings)]
-    ).T
+    early = (values[: max(round(len(values) * train_share), 1)] for values in readings)
+    low, high = np.array([(values.min(), values.max()) for values in early]).T
     flat = np.where(reference == 0, 1, np.abs(reference))  # a flat channel's level is its only scale
     span = np.where(high > low, high - low, flat).astype(np.float32)
     return Cleaning(channels, timed, interval, longest_gap, staleness, reference, low, span)

@@ -180,8 +180,8 @@ def _numeric_clock(table: Table, column: int) -> Callable[[Block], np.ndarray]:
         raise UserError(
             f"{table.where(column)}: {unit!r} is not a unit of time: use one of {listed(filter(None, _SECONDS))}."
         )
-    seconds = _SECONDS[unit] if unit or size < 1e11 else 1e-3 if size < 1e14 else 1e-6 if size < 1e17 else 1e-9
-
+    thousands = 0 if unit else int(np.digitize(size, (1e11, 1e14, 1e17)))  # a Unix time's size tells its unit
+    seconds = _SECONDS[unit or ("s", "ms", "us", "ns")[thousands]]
     in_days = not unit and 36_526 < size < 73_050 and re.search("date|stamp|日期", folded(table.names[column]))
 
     def read(block: Block) -> np.ndarray:

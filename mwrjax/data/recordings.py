@@ -134,10 +134,9 @@ def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None
         def timed_blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for block in table.blocks():
                 times, values = clock(block), values_of(block)
-                table.words.update(
-                    {"without a time": untimed} if (untimed := int(np.sum(times == cells.NO_TIME))) else {}
-                )
-                if (known := times != cells.NO_TIME).any():
+                if not (known := times != cells.NO_TIME).all():
+                    table.words["without a time"] += int(np.count_nonzero(~known))
+                if known.any():
                     yield (times, values) if known.all() else (times[known], values[known])
 
         timed, first = timed_blocks(), []
@@ -145,13 +144,10 @@ def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None
             first.append(entry)
             if sum(len(times) for times, _ in first) >= _RATE_ROWS:
                 break
-        interval, longest = _sampling(
-            np.concatenate([times[:_RATE_ROWS] for times, _ in first])[:_RATE_ROWS], table.source
-        )
-        rate_hz, blocks = (
-            float(f"{cells.SECOND / interval:.12g}"),
-            _with_gaps(itertools.chain(first, timed), interval, longest, table.source),
-        )
+        first_times = np.concatenate([times[:_RATE_ROWS] for times, _ in first])[:_RATE_ROWS]
+        interval, longest = _sampling(first_times, table.source)
+        rate_hz = float(f"{cells.SECOND / interval:.12g}")
+        blocks = _with_gaps(itertools.chain(first, timed), interval, longest, table.source)
     else:
         blocks = map(values_of, table.blocks())
 
@@ -186,7 +182,4 @@ def resampled(
 
     fraction = fractions.Fraction(ratio).limit_denominator(1000)
     level = np.nanmedian(samples, axis=1, keepdims=True)  # the filter's ripple would turn an offset into a tone
-    return (
-        scipy.signal.resample_poly(samples - level, fraction.numerator, fraction.denominator, axis=1, padtype="edge")
-        + level
-    )
+    return level + scipy.signal.resample_poly(samples - level, *fraction.as_integer_ratio(), axis=1, padtype="edge")

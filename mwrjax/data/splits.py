@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from mwrjax.data.datasets import UNLABELLED, Source
 from mwrjax.data.names import folded
+from mwrjax.data.sources import UNLABELLED, Source
 from mwrjax.messages import UserError, listed, notice
 
 _LEAST_RECORDINGS = 5  # of each class, to hold whole recordings out

@@ -99,10 +99,8 @@ def load(
 def _merged_in_place(rows: Rows) -> Rows:
     start = done = 0
     while start < len(rows.times):
-        stop = (
-            np.searchsorted(rows.times[start:], rows.times[min(start + (1 << 18), len(rows.times)) - 1], "right")
-            + start
-        )
+        ahead = rows.times[start:]
+        stop = start + int(np.searchsorted(ahead, ahead[: 1 << 18][-1], "right"))
         part = merged(rows.take(slice(start, stop)))
         for field, values in zip(rows, part, strict=True):
             field[done : done + len(values)] = values

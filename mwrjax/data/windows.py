@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mwrjax.data import limits
-from mwrjax.data.datasets import Source, class_indices
+from mwrjax.data.sources import Source, class_indices
 from mwrjax.messages import UserError
 
 _CHUNK = 256

@@ -26,8 +26,7 @@ from mwrjax.training.journal import FolderJournal, Journal, read_metrics, write_
 
 
 class SweepJournal(FolderJournal):
-    """Keeps shared stages in one place, where the first trial to need one computes it and the others find it
-    finished."""
+    """Keeps shared stages in one place: the first trial to need one computes it, and the others find it finished."""
 
     def __init__(self, folder: Path, sweep_folder: Path, tensorboard: bool) -> None:
         super().__init__(folder, tensorboard=tensorboard)
@@ -40,10 +39,8 @@ class SweepJournal(FolderJournal):
         with filelock.FileLock(folder / ".lock"):
             yield (journal := FolderJournal(folder))
         stages = {record["stage"] for record in journal.records}
-        write_metrics(
-            self.folder,
-            journal.records + [record for record in read_metrics(self.folder) if record["stage"] not in stages],
-        )
+        others = [record for record in read_metrics(self.folder) if record["stage"] not in stages]
+        write_metrics(self.folder, journal.records + others)
 
 
 def trial_folder(sweep_folder: Path, trial: Trial) -> Path:

@@ -66,6 +66,10 @@ def _pivot(title: str, axes: Sequence[str], texts: dict[Cell, str]) -> ResultTab
     return ResultTable(title, header, [[level, *(texts[(level, *other)] for other in others)] for level in levels])
 
 
+def _means(title: str, axes: Sequence[str], values: dict[Cell, dict[int, float]], factor: float = 100) -> ResultTable:
+    return _pivot(title, axes, {cell: mean_and_spread(list(seeds.values()), factor) for cell, seeds in values.items()})
+
+
 def _differences(values: dict[Cell, dict[int, float]], axes: Sequence[str]) -> ResultTable:
     reference = next(iter(values))[0]
     texts = {}
@@ -91,20 +95,12 @@ def result_tables(results: SweepResults) -> list[ResultTable]:
     """The reference is the first level of the first axis."""
     tables = []
     for figure, title in (_TITLES | {"seconds": "Run time, s"}).items():
-        if any((values := by_cell(results, figure)).values()):
-            factor = 1 if figure == "seconds" else 100
-            tables.append(
-                _pivot(
-                    title,
-                    results.axes,
-                    {cell: mean_and_spread(list(seeds.values()), factor) for cell, seeds in values.items()},
-                )
-            )
-            if len(tables) == 1 and figure != "seconds" and len(tables[0].rows) > 1:
-                tables.append(_differences(values, results.axes))
-            if figure == "test_accuracy":
-                errors = {
-                    cell: mean_and_spread([1 - value for value in seeds.values()]) for cell, seeds in values.items()
-                }
-                tables.append(_pivot("Test error, %", results.axes, errors))
+        if not any((values := by_cell(results, figure)).values()):
+            continue
+        tables.append(_means(title, results.axes, values, factor=1 if figure == "seconds" else 100))
+        if len(tables) == 1 and figure != "seconds" and len(tables[0].rows) > 1:
+            tables.append(_differences(values, results.axes))
+        if figure == "test_accuracy":
+            errors = {cell: {seed: 1 - value for seed, value in seeds.items()} for cell, seeds in values.items()}
+            tables.append(_means("Test error, %", results.axes, errors))
     return tables + ([_per_class(results)] if any("macro_f1" in row for row in results.rows) else [])

@@ -76,27 +76,16 @@ class SweepResults:
 def _row(folder: Path, entry: dict[str, Any]) -> dict[str, Any]:
     own = folder / entry["trial"]
     overrides = {key: str(value) for key, value in entry["overrides"].items()}
-    row = (
-        {"trial": entry["trial"]}
-        | entry["levels"]
-        | overrides
-        | entry["levels"]
-        | {"seed": entry["seed"], "status": "pending"}
-    )
-    if not (own / "results.json").exists():
-        return row | (
-            {"status": "failed", "error": (own / "error.txt").read_text().strip()}
-            if (own / "error.txt").exists()
-            else {}
-        )
-    results = read_json(own / "results.json")
-    per_class = {f"f1_{name}": figures["f1"] for name, figures in results.get("per_class", {}).items()}
-    return (
-        row
-        | {"status": "done"}
-        | {name: results[name] for name in _FIGURES if results.get(name) is not None}
-        | per_class
-    )
+    levels = entry["levels"]  # they come first, and win where an axis is a config key
+    row = {"trial": entry["trial"]} | levels | overrides | levels | {"seed": entry["seed"]}
+    if (own / "results.json").exists():
+        results = read_json(own / "results.json")
+        figures = {name: results[name] for name in _FIGURES if results.get(name) is not None}
+        per_class = {f"f1_{name}": each["f1"] for name, each in results.get("per_class", {}).items()}
+        return row | {"status": "done"} | figures | per_class
+    if (own / "error.txt").exists():
+        return row | {"status": "failed", "error": (own / "error.txt").read_text().strip()}
+    return row | {"status": "pending"}
 
 
 def gather(folder: Path) -> SweepResults:

@@ -30,8 +30,7 @@ class Trial:
 
 
 def plan_trials(sweep: ConfigDict, flags: Mapping[str, Any], own_data: bool) -> list[Trial]:
-    """Every combination of levels, for each seed.
-    `flags` set the sweep's `seeds` and `base`, or else every trial's keys."""
+    """Every combination of levels, for each seed. `flags` set `seeds` and `base`, or else every trial's keys."""
     if sweep.task != "sweep":
         raise UserError(
             "This config describes one run: use mwrjax train, or wrap it with mwrjax.config.defaults.sweep."

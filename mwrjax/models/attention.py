@@ -17,6 +17,7 @@ KeySample = Int[Array, "sampled"] | Int[Array, "length sampled"] | None  # share
 
 KEEP = "keep"  # marks small values that are dear to compute, for `jax.checkpoint` to store
 KEY_SAMPLES = ("shared", "per_query", "exact")
+BRANCH_INIT = nn.initializers.variance_scaling(0.3, "fan_in", "truncated_normal")  # a residual branch starts small
 
 
 class Projection(NamedTuple):
@@ -108,6 +109,3 @@ class SelfAttention(nn.Module):
             return jax.random.randint(self.make_rng("shared"), shape, 0, length)
         steps = np.arange(math.prod(shape)).reshape(shape) * (math.sqrt(5) - 1) / 2
         return jnp.asarray((steps % 1 * length).astype(np.int32))
-
-
-BRANCH_INIT = nn.initializers.variance_scaling(0.3, "fan_in", "truncated_normal")  # a residual branch starts small

@@ -79,9 +79,8 @@ class CNN1D(nn.Module):
         for index, width in enumerate(self.widths):
             unread = columns % 2 if index == len(self.widths) - 1 and self.pool == "average" else 0
             x = nn.relu(FoldedConv(width, columns, columns - unread, name=f"conv_{index}")(x))  # Eq. 18
-        x = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})(
-            x.reshape(rows, -1, self.widths[-1])
-        )
+        pool = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})
+        x = pool(x.reshape(rows, -1, self.widths[-1]))
         x = choose("model.readout", self.readout, READOUTS)(x)
         for index, width in enumerate(self.dense):
             x = nn.relu(nn.Dense(width, name=f"dense_{index}")(x))

@@ -47,8 +47,7 @@ class ConvLSTM(nn.Module):
             recurrent = conv2d(state[1].reshape(count, *frames.shape[1:3], -1), kernel)
             return lstm_update(state[0], drive + recurrent.reshape(-1, gates)), None
 
-        first = lstm_update(
-            jnp.zeros((1, self.features), drives.dtype), drives[: count * pixels]
-        )  # a zero state needs no convolution
+        zero = jnp.zeros((1, self.features), drives.dtype)
+        first = lstm_update(zero, drives[: count * pixels])  # a zero state needs no convolution
         hidden = jax.lax.scan(step, first, np.arange(1, self.sequence), unroll=True)[0][1]
         return hidden.reshape(count, *frames.shape[1:3], -1)

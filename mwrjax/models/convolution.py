@@ -34,9 +34,8 @@ def conv2d(
     height, width = x.shape[1:3]
     offsets = itertools.product(range(len(kernel)), repeat=2)
     patches = jnp.concatenate([padded[:, i : i + height : stride, j : j + width : stride] for i, j in offsets], axis=-1)
-    return (patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])).reshape(
-        *patches.shape[:3], -1
-    )
+    product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    return product.reshape(*patches.shape[:3], -1)
 
 
 class Conv1D(nn.Module):

@@ -85,6 +85,7 @@ class MSInformer(nn.Module):
         if self.width % self.heads:
             raise UserError(f"model.width ({self.width}) must be a multiple of model.heads ({self.heads}).")
         sparse = choose("model.attention", self.attention, {"probsparse": True, "full": False})
+        layer_sizes = self.heads, self.feed_forward, sparse, self.key_sample, self.factor
         x = MultiScaleConv(self.width, self.kernels, self.separable, self.stride, name="stem")(window)
         if not self.halvings:
             x = nn.Dense(self.width, name="fuse")(x)
@@ -93,8 +94,6 @@ class MSInformer(nn.Module):
         for index in range(self.layers):
             if self.distil and index:
                 x = Distil(name=f"distil_{index}")(x)
-            x = InformerLayer(
-                self.heads, self.feed_forward, sparse, self.key_sample, self.factor, name=f"layer_{index}"
-            )(x)
+            x = InformerLayer(*layer_sizes, name=f"layer_{index}")(x)
         # Table 1's average pool before the global mean changes nothing, so it is left out.
         return jnp.concatenate([pool(x, axis=0) for pool in choose("model.pooling", self.pooling, POOLS)])

@@ -43,13 +43,12 @@ def _label_times(axes: Any, found: Detection) -> None:
     assert times is not None
 
     def label(place: float, _: int) -> str:
-        if found.clock == "none" or not 0 <= place < len(times):
-            return f"{place:.0f}" if found.clock == "none" else ""
-        return (
-            str(time_texts(times[int(place)][None] // SECOND * SECOND, found.clock)[0])
-            .replace(" ", "\n")
-            .removesuffix(".0")
-        )
+        if found.clock == "none":
+            return f"{place:.0f}"
+        if not 0 <= place < len(times):
+            return ""
+        (text,) = time_texts(times[int(place)][None] // SECOND * SECOND, found.clock)
+        return str(text).replace(" ", "\n").removesuffix(".0")
 
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(label))
@@ -99,14 +98,8 @@ def _close_up(blocks: list[Block], found: Detection, shown: CloseUp) -> None:
         sharex=True,
     ) as axes:
         for each, channel, trace in zip(axes, suspects, shown.traces.T, strict=True):
-            known = np.isfinite(trace)
-            draw_trace(
-                each,
-                np.where(known, trace, np.nan)[
-                    np.maximum.accumulate(np.where(np.isnan(trace), 0, np.arange(len(trace))))
-                ],
-                start=shown.first,
-            )
+            held = trace[np.maximum.accumulate(np.where(np.isnan(trace), 0, np.arange(len(trace))))]
+            draw_trace(each, np.where(np.isfinite(held), held, np.nan), start=shown.first)
             _spans(each, [(event.start, event.stop)], 0, 1, RED, 0.12)
             each.set_title(channels[channel], loc="left")
         _label_times(axes[-1], found)

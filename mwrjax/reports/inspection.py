@@ -7,8 +7,9 @@ import numpy as np
 
 from mwrjax.reports import page
 from mwrjax.reports.page import Block
-from mwrjax.tasks.inspect.run import REACHED, UNDECIDED, Inspection
+from mwrjax.tasks.inspect.run import Inspection
 from mwrjax.tasks.inspect.survey import Survey
+from mwrjax.tasks.inspect.verdict import REACHED, UNDECIDED
 
 _LEVELS = 999
 _SCOPE = (

@@ -9,9 +9,9 @@ from mwrjax.experiments.statistics import ResultTable, by_cell, main_figure, res
 from mwrjax.experiments.sweep_folder import SweepResults, gather
 from mwrjax.files import read_json, write_text
 from mwrjax.reports import page
+from mwrjax.reports.classification import draw_decision_surface
 from mwrjax.reports.figures import class_colours, figure, legend
 from mwrjax.reports.page import Block
-from mwrjax.reports.training import draw_decision_surface
 from mwrjax.training.run_folder import read_arrays
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "[": "{[}"}

@@ -29,8 +29,7 @@ def scaling(key: PRNGKeyArray, x: Window, strength: float) -> Window:
 
 
 def varying_noise(key: PRNGKeyArray, x: Window, strength: float) -> Window:
-    """Noise whose level is drawn for each window, from none to twice `strength`, so that clean windows stay
-    familiar."""
+    """Noise of a random level, from none to twice `strength`, so that clean windows stay familiar."""
     level_key, noise_key = jax.random.split(key)
     return x + 2 * jax.random.uniform(level_key, (), x.dtype) * noise(noise_key, jnp.zeros_like(x), strength)
 

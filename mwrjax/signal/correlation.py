@@ -39,9 +39,8 @@ def centred_ranks(x: Window) -> Window:
     columns = x.T
 
     def count(total: Array, row: Array) -> tuple[Array, None]:
-        return total + jnp.where(columns > row[:, None], 1, jnp.where(columns < row[:, None], -1, 0)).astype(
-            x.dtype
-        ), None
+        signs = jnp.where(columns > row[:, None], 1, jnp.where(columns < row[:, None], -1, 0))
+        return total + signs.astype(x.dtype), None
 
     return jax.lax.scan(count, jnp.zeros_like(columns), x, unroll=8)[0].T
 

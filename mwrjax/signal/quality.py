@@ -35,17 +35,15 @@ def clipping(x: Float[np.ndarray, "samples"]) -> Mask:
     if not len(live):
         return np.zeros(len(x), bool)
     low, high, values = live.min(), live.max(), x[spans[:, 0]]
-    return _mask(
-        spans[((values >= high) | (values <= low)) & (np.abs(values - values.clip(low, high)) <= 0.1 * (high - low))],
-        len(x),
-    )
+    extreme = (values >= high) | (values <= low)
+    run_into = np.abs(values - values.clip(low, high)) <= 0.1 * (high - low)
+    return _mask(spans[extreme & run_into], len(x))
 
 
 def dropouts(x: Float[np.ndarray, "samples"]) -> Mask:
     """Missing samples, and flat runs that are not clipping."""
-    return _mask(runs(np.isnan(x), _BRIDGED_SAMPLES + 1), len(x)) | (
-        _mask(_repeats(x, _FLAT_SAMPLES), len(x)) & ~clipping(x)
-    )
+    missing, flat = _mask(runs(np.isnan(x), _BRIDGED_SAMPLES + 1), len(x)), _mask(_repeats(x, _FLAT_SAMPLES), len(x))
+    return missing | (flat & ~clipping(x))
 
 
 def bridged(x: Float[np.ndarray, "samples"], gaps: Mask) -> Float[np.ndarray, "samples"]:

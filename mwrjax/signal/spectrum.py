@@ -13,9 +13,8 @@ def band_levels(x: Float[Array, "length channels"]) -> Float[Array, "levels"]:
     """The log power of each channel in octaves down from the Nyquist frequency. The lowest band takes what is left."""
     spectrum = jnp.fft.rfft(x, axis=0)[1:]
     bins = len(spectrum)
-    band = np.minimum(
-        np.log2(bins / np.arange(1, bins + 1)).astype(int), int(np.clip(np.log2(bins) - 2, 0, _BANDS - 1))
-    )
+    lowest = int(np.clip(np.log2(bins) - 2, 0, _BANDS - 1))
+    band = np.minimum(np.log2(bins / np.arange(1, bins + 1)).astype(int), lowest)
     members = (band[None] == np.unique(band)[:, None]).astype(np.float32)
     power = jnp.matmul(members, spectrum.real**2 + spectrum.imag**2, precision="highest") / len(x) ** 2
     return jnp.log(power + 1e-8).ravel()

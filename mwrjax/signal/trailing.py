@@ -1,5 +1,7 @@
 """Statistics of the rows up to each row.
-`age` counts the rows since the last outage, and nothing reaches across one."""
+
+`age` counts the rows since the last outage, and nothing reaches across one.
+"""
 
 from collections.abc import Sequence
 

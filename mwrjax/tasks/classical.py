@@ -5,20 +5,19 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from mwrjax.config import Settings
-from mwrjax.data.datasets import UNLABELLED
+from mwrjax.data.sources import UNLABELLED
 from mwrjax.messages import UserError, choose, collected_notices, import_extra
-from mwrjax.signal.features import FEATURE_NAMES, ten_features
+from mwrjax.signal.features import FEATURE_NAMES
+from mwrjax.tasks import transforms
 from mwrjax.tasks.classify.metrics import class_figures
 from mwrjax.tasks.classify.parts import Parts
 from mwrjax.tasks.classify.run import data_facts, read_parts
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.training import run_folder
-from mwrjax.training.inference import map_rows
 from mwrjax.training.journal import FolderJournal
 
 _FOLDS = 10
@@ -30,9 +29,8 @@ def _estimator(name: str, seed: int) -> Any:
     from sklearn import discriminant_analysis, ensemble, naive_bayes, neighbors, pipeline, preprocessing, svm, tree
 
     if name == "minirocket":
-        return import_extra("aeon.classification.convolution_based", "benchmark").MiniRocketClassifier(
-            random_state=seed, n_jobs=-1
-        )
+        aeon = import_extra("aeon.classification.convolution_based", "benchmark")
+        return aeon.MiniRocketClassifier(random_state=seed, n_jobs=-1)
     makers: dict[str, Callable[[], Any]] = {
         "naive_bayes": naive_bayes.GaussianNB,
         "svm": lambda: svm.SVC(kernel="rbf", tol=1e-3),
@@ -46,8 +44,10 @@ def _estimator(name: str, seed: int) -> Any:
     return pipeline.make_pipeline(preprocessing.StandardScaler(), choose("classical model", name, makers)())
 
 
-def _features(_: None, window: Float[Array, "length channels"]) -> Float[Array, "features"]:
-    return jax.vmap(ten_features, 1)(window).ravel()
+def _inputs(name: str, x: Float[np.ndarray, "windows length channels"]) -> np.ndarray:
+    """MiniRocket reads the samples, channels first, and the others read the ten features of each channel."""
+    x = x.transpose(0, 2, 1)
+    return x if name == "minirocket" else transforms.features(np.concatenate(x)).reshape(len(x), -1).astype(float)
 
 
 def _decision_surface(estimator: Any, x: Float[np.ndarray, "windows features"], y: np.ndarray) -> dict[str, np.ndarray]:
@@ -77,16 +77,12 @@ def fit_classical(config: Settings, parts: Parts) -> tuple[dict[str, Any], dict[
             "A classical classifier is only for comparison and needs test windows: give more labelled data."
         )
     train, classes, name = parts.train.take(parts.train.y != UNLABELLED), parts.signature.classes, config.model.name
-    x, x_test = (
-        part.x.transpose(0, 2, 1) if name == "minirocket" else map_rows(_features, None, part.x, 8).astype(float)
-        for part in (train, parts.test)
-    )
+    x, x_test = _inputs(name, train.x), _inputs(name, parts.test.x)
     estimator, started = _estimator(name, config.seed), time.perf_counter()
     with warnings.catch_warnings(action="ignore"):  # the duration is a constant feature
         predicted = estimator.fit(x, train.y).predict(x_test)
-        results = class_figures(np.eye(len(classes))[predicted], parts.test.y, classes) | {
-            "seconds": time.perf_counter() - started
-        }
+        results = class_figures(np.eye(len(classes))[predicted], parts.test.y, classes)
+        results["seconds"] = time.perf_counter() - started
         if name == "minirocket":
             return results, {}
         if (folds := min(_FOLDS, np.bincount(train.y).min())) > 1:

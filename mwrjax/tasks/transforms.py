@@ -69,6 +69,5 @@ def trailing_matrices(
     centred, ends = (x - x[0]).astype(np.float32), np.arange(0, len(x), hop)
     parts = np.split(ends, np.arange(_WINDOWS_AT_ONCE, len(ends), _WINDOWS_AT_ONCE))
     windows = (centred.take(part[:, None] + np.arange(1 - window, 1), axis=0, mode="clip") for part in parts)
-    return np.concatenate([map_rows(_Matrices(names), x[0].astype(np.float32), each, 1) for each in windows])[
-        np.arange(len(x)) // hop
-    ]
+    matrices = np.concatenate([map_rows(_Matrices(names), x[0].astype(np.float32), each, 1) for each in windows])
+    return matrices[np.arange(len(x)) // hop]

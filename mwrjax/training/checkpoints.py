@@ -55,11 +55,10 @@ def _steps(folder: Path) -> list[int]:
 
 def save(folder: Path, step: int, state: PyTree) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    packed = _pack(jax.device_get(jax.tree.leaves(state)))
     try:
         with _checkpointer() as checkpointer:
-            checkpointer.save(
-                (folder / str(step)).absolute(), _pack(jax.device_get(jax.tree.leaves(state))), force=True
-            )
+            checkpointer.save((folder / str(step)).absolute(), packed, force=True)
     except ValueError as error:  # how tensorstore reports a full disk
         reason = "the disk is full" if "RESOURCE_EXHAUSTED" in str(error) else str(error)[:200]
         raise OSError(f"Could not write a checkpoint in {folder}: {reason}") from None
@@ -75,9 +74,8 @@ def restore(folder: Path, fresh: PyTree) -> tuple[int, PyTree]:
     for step in reversed(_steps(folder)):
         try:
             with _checkpointer() as checkpointer:
-                return step, jax.tree.unflatten(
-                    structure, _unpack(checkpointer.restore((folder / str(step)).absolute()), like)
-                )
+                stored = checkpointer.restore((folder / str(step)).absolute())
+            return step, jax.tree.unflatten(structure, _unpack(stored, like))
         except Exception:  # damage shows as many kinds of error, from several libraries
             notice(f"The checkpoint {folder / str(step)} is damaged: training repeats the steps since the one before.")
     return 0, fresh

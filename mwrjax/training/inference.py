@@ -17,6 +17,8 @@ from mwrjax.training.batching import AXIS, device_mesh, over_chunk, row_count
 RowFunction = Callable[[PyTree, PyTree], PyTree]  # of the constants and one row
 
 _CPU_BLOCK_BYTES = 1 << 19  # of rows for each device in one call
+_GPU_BLOCK_BYTES = 1 << 24
+_GPU_SIZE_STEP = 16  # between the sizes of a GPU's blocks: each size is compiled once
 _CALLS_IN_FLIGHT = 4  # fetching a little late keeps the devices busy and their memory bounded
 
 
@@ -27,6 +29,12 @@ def on_local_devices(tree: PyTree) -> PyTree:
     return jax.device_put(tree, NamedSharding(device_mesh(local=True), PartitionSpec()))
 
 
+@functools.cache
+def _on_device(count: int, mesh: Mesh) -> Int[Array, ""]:
+    """A host number as an argument would cost a transfer in every call."""
+    return jax.device_put(np.int32(count), NamedSharding(mesh, PartitionSpec()))
+
+
 @functools.lru_cache(maxsize=64)
 def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., PyTree]:
     """Each device works through its first `chunks` chunks. That count is data, so a new input size compiles nothing."""
@@ -34,25 +42,21 @@ def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., Py
 
     def on_device(constants: PyTree, chunks: Int[Array, ""], rows: PyTree) -> PyTree:
         def outputs_of(index: Array | int) -> PyTree:
-            return of_chunk(
-                constants, jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, index * chunk, chunk), rows)
-            )
+            own = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, index * chunk, chunk), rows)
+            return of_chunk(constants, own)
 
         def store(index: Array, outputs: PyTree) -> PyTree:
             update = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0)
             return jax.tree.map(update, outputs, outputs_of(index))
 
-        if row_count(rows) == chunk:
+        if (count := row_count(rows)) == chunk:
             return outputs_of(0)
-        shapes = jax.eval_shape(outputs_of, 0)
-        return jax.lax.fori_loop(
-            0, chunks, store, jax.tree.map(lambda s: jnp.zeros((row_count(rows), *s.shape[1:]), s.dtype), shapes)
-        )
+        blank = jax.tree.map(lambda one: jnp.zeros((count, *one.shape[1:]), one.dtype), jax.eval_shape(outputs_of, 0))
+        return jax.lax.fori_loop(0, chunks, store, blank)
 
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
-    return runtime.jit(
-        jax.shard_map(on_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
-    )
+    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
+    return runtime.jit(sharded)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,32 +70,41 @@ class _Method:
         return self.function(self.owner, constants, row)
 
 
-def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: int, gpu_chunk: int = 256) -> PyTree:
+def _chunk_and_share(rows: PyTree, devices: int, cpu_chunk: int, gpu_chunk: int) -> tuple[int, int]:
+    """The rows that a device computes together, and those that it is sent in one call."""
+    row_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(rows))
+    if runtime.on_cpu():
+        return cpu_chunk, cpu_chunk * min(max(_CPU_BLOCK_BYTES // (cpu_chunk * row_bytes), 1), 128)
+    chunk = max(min(gpu_chunk, _GPU_BLOCK_BYTES // row_bytes), 1)
+    while chunk // _GPU_SIZE_STEP * devices >= row_count(rows):
+        chunk //= _GPU_SIZE_STEP
+    return chunk, chunk
+
+
+def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: int, gpu_chunk: int = 4096) -> PyTree:
     """`function` must be hashable. Returns host arrays.
 
-    Rows always pass in chunks of one size, so a row's result does not depend on what else is in the input.
+    On a CPU the chunks have one size, so a row's result does not depend on what else is in the input. A GPU takes up
+    to `gpu_chunk` rows at once, in one of a few sizes, which can round differently.
     """
     mesh, count, constants = device_mesh(local=True), row_count(rows), on_local_devices(constants)
-    chunk = share = cpu_chunk if runtime.on_cpu() else gpu_chunk
-    if runtime.on_cpu():
-        share *= int(
-            np.clip(_CPU_BLOCK_BYTES // (chunk * sum(leaf[0].nbytes for leaf in jax.tree.leaves(rows))), 1, 128)
-        )
+    chunk, share = _chunk_and_share(rows, mesh.size, cpu_chunk, gpu_chunk)
     if inspect.ismethod(function):
         function = _Method(function.__func__, function.__self__)
     compiled, block = _compiled(function, chunk, mesh), share * mesh.size
 
     def launch(start: int) -> tuple[PyTree, slice | np.ndarray]:
         """The outputs, and where this block's rows are in them. A last, short block is spread over the devices."""
-        if (left := count - start) >= block:
-            return compiled(
-                constants, share // chunk, jax.tree.map(lambda leaf: leaf[start : start + block], rows)
-            ), slice(None)
-        chunks = -(-left // (chunk * mesh.size))
-        places = np.arange(left) // (chunks * chunk) * share + np.arange(left) % (chunks * chunk)
-        sources = np.full(block, start)
-        sources[places] = np.arange(start, count)
-        return compiled(constants, chunks, jax.tree.map(lambda leaf: leaf[sources], rows)), places
+        left = min(count - start, block)
+        chunks, own = -(-left // (chunk * mesh.size)), jax.tree.map(lambda leaf: leaf[start : start + left], rows)
+        if left == block:
+            return compiled(constants, _on_device(chunks, mesh), own), slice(None)
+        device, place = np.divmod(np.arange(left), chunks * chunk)
+        places = device * share + place
+        padded = jax.tree.map(lambda leaf: np.zeros((block, *leaf.shape[1:]), leaf.dtype), own)
+        for whole, part in zip(jax.tree.leaves(padded), jax.tree.leaves(own), strict=True):
+            whole[places] = part
+        return compiled(constants, _on_device(chunks, mesh), padded), places
 
     def fetch(outputs: PyTree, places: slice | np.ndarray) -> PyTree:
         return jax.tree.map(lambda leaf: leaf[places], jax.device_get(outputs))

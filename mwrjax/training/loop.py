@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, PyTree, UInt32
@@ -42,9 +43,8 @@ def make_stage(
 ) -> Stage:
     """A stage from its config section. Without `log_every`, a block is one epoch over `rows`."""
     block = min(settings.log_every or epoch_steps(settings, rows), steps)
-    return Stage(
-        name, Step(objective, settings.optimizer, steps, Batching(cpu_chunk), frozen), block, settings.patience
-    )
+    step = Step(objective, settings.optimizer, steps, Batching(cpu_chunk), frozen)
+    return Stage(name, step, block, settings.patience)
 
 
 def epoch_steps(settings: Settings, rows: int) -> int:
@@ -85,7 +85,7 @@ def member(tree: PyTree, index: int | slice = 0) -> PyTree:
 def _compiled_init(module: nn.Module, shape: tuple[int, ...]) -> Callable[..., PyTree]:
     def init(key: Array) -> PyTree:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        return module.init(key, jax.numpy.zeros(shape, "float32"))["params"]
+        return module.init(key, jnp.zeros(shape, "float32"))["params"]
 
     return runtime.jit(init)
 
@@ -109,7 +109,7 @@ def compiled_block(step: Step, length: int, mesh: Mesh) -> Callable[..., tuple[S
         def of_member(state: State, own: dict[str, Array]) -> tuple[State, Array]:
             state, losses = jax.lax.scan(lambda state, _: step(state, data | own), state, length=length)
             weights = sum(leaf.sum() for leaf in jax.tree.leaves(state.trainable))
-            return state, jax.numpy.where(jax.numpy.isfinite(weights), losses.mean(), np.nan)
+            return state, jnp.where(jnp.isfinite(weights), losses.mean(), np.nan)
 
         return over_members(of_member, state, own_data)
 
@@ -151,9 +151,8 @@ def train(
     mesh, (steps, block) = device_mesh(), journal.planned(stage.step.steps, stage.block)
     never, zero = np.full(len(seeds), np.inf), np.zeros(len(seeds), np.int64)
     fresh = jax.device_get(compiled_start(stage.step)(params, member_keys(seeds, stage.name)))
-    state, standing = journal.resume(
-        stage.name, (fresh, Standing(params if validate else {}, never, zero, never, zero))
-    )
+    unjudged = Standing(params if validate else {}, never, zero, never, zero)
+    state, standing = journal.resume(stage.name, (fresh, unjudged))
     done = int(state.step[0])
     state, data, own_data = replicated((state, data, own_data or {}), mesh)
 

@@ -24,9 +24,8 @@ class Packed:
     def of(cls, tree: PyTree) -> Self:
         leaves, structure = jax.tree.flatten(tree)
         small = jnp.concatenate([leaf.ravel() for leaf in leaves if leaf.size < _LARGE])
-        return cls(
-            small, [leaf for leaf in leaves if leaf.size >= _LARGE], structure, tuple(leaf.shape for leaf in leaves)
-        )
+        large = [leaf for leaf in leaves if leaf.size >= _LARGE]
+        return cls(small, large, structure, tuple(leaf.shape for leaf in leaves))
 
     @property
     def tree(self) -> PyTree:

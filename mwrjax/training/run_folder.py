@@ -72,9 +72,8 @@ def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[N
         try:
             yield
         except UserError:  # a mistake that showed before any step was taken must not block the mended command
-            if first_host and not any(
-                (folder / name).exists() for name in ("checkpoints", "model.json", "results.json")
-            ):
+            begun = any((folder / name).exists() for name in ("checkpoints", "model.json", "results.json"))
+            if first_host and not begun:
                 for name in ("config.json", "metrics.jsonl"):
                     (folder / name).unlink(missing_ok=True)
             raise
@@ -101,9 +100,10 @@ def read_config(folder: Path) -> Settings:
 def _from_format_1(config: dict[str, Any]) -> dict[str, Any]:
     """Format 2 added config keys. These values of them do what format 1 did."""
     if config["task"] == "detect":
-        return config | {"rowwise": config["rowwise"] | {"longest_cycle": 0}}
+        return config | {"rowwise": config["rowwise"] | {"longest_cycle": 0, "persistence": 0}}
     return config | {
         "model": ({"stride": 32} if config["model"]["name"] == "lstm" else {}) | config["model"],
+        "gpu_predict_chunk": 256,
         "simulator": config["simulator"] | {"rate_hz": 2000.0},
         "augment": {"inversion": 0.5, "colouring": 0.3, "band_noise": 0.3} | config["augment"],
         "spectral": {"trust": 0.0, "augmentations": ()},

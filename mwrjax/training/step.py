@@ -98,9 +98,8 @@ class Step:
     def __call__(self, state: State, data: PyTree) -> tuple[State, Float[Array, ""]]:
         loss, gradient = self._loss_and_gradient(state.trainable.tree, state, data)
         loss, gradient = jax.lax.psum((loss, Packed.of(gradient)), AXIS)
-        updates, optimizer = make_optimizer(self.optimizer, self.steps).update(
-            gradient, state.optimizer, state.trainable
-        )
+        update = make_optimizer(self.optimizer, self.steps).update
+        updates, optimizer = update(gradient, state.optimizer, state.trainable)
         trained = jax.tree.map(lambda weight, update: weight + state.rate_scale * update, state.trainable, updates)
         return state._replace(trainable=trained, optimizer=optimizer, step=state.step + 1), loss
 

@@ -3,12 +3,12 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from mwrjax.data.datasets import Source, window_source
+from mwrjax.data.sources import Source, window_source
 from mwrjax.messages import choose
 
 Trace = Float[np.ndarray, "samples"]
@@ -117,16 +117,15 @@ def record(
     signal += strand * (speed / _COIL.speed_m_s if is_coil else 1)
     signal *= 1 + rig.gain_spread * rng.normal()
     signal += rig.hum_mv * rng.uniform(0.5, 1.5) * np.sin(2 * np.pi * (rig.mains_hz * t + rng.uniform()))
-    signal += rig.drift_mv * _wander(rng, t, 0.02, 0.3) + rig.noise_mv * rng.uniform(0.7, 1.3) * rng.normal(
-        size=samples
-    )
+    drift = rig.drift_mv * _wander(rng, t, 0.02, 0.3)
+    signal += drift + rig.noise_mv * rng.uniform(0.7, 1.3) * rng.normal(size=samples)
     spikes = np.flatnonzero(rng.random(samples) < rig.spikes_per_s / rig.rate_hz)
     signal[spikes] += 10 * rig.noise_mv * rng.normal(size=len(spikes))
     return np.clip(np.round((signal + rig.offset_mv) / rig.step_mv) * rig.step_mv, 0, rig.range_mv)
 
 
 def simulate_windows(
-    rng: np.random.Generator, flaw_set: str, count: int, length: int, rig: Rig, **facts: object
+    rng: np.random.Generator, flaw_set: str, count: int, length: int, rig: Rig, **facts: Any
 ) -> Source:
     """Independent windows with the classes in turn, each with its flaw at a random place."""
     classes = choose("simulated set", flaw_set, FLAW_SETS)

@@ -26,11 +26,9 @@ class WindowDetector(nn.Module):
 
     def noise(self, shape: tuple[int, ...], like: Array) -> Array:
         """Standard normal in training, and zero in evaluation."""
-        return (
-            jax.random.normal(self.make_rng("example"), shape, like.dtype)
-            if self.has_rng("example")
-            else jnp.zeros(shape, like.dtype)
-        )
+        if not self.has_rng("example"):
+            return jnp.zeros(shape, like.dtype)
+        return jax.random.normal(self.make_rng("example"), shape, like.dtype)
 
     def __call__(self, frames: Float[Array, "frames rows channels"]) -> Reconstruction:
         each = nn.vmap(
@@ -55,9 +53,8 @@ class Donut(WindowDetector):
     @nn.compact
     def reconstruct(self, x: Window) -> tuple[Array, Scalar]:
         mean, spread = _gaussian(_hidden(x.ravel(), 100, 100), 8)
-        level, scale = (
-            part.reshape(x.shape) for part in _gaussian(_hidden(mean + spread * self.noise((8,), x), 100, 100), x.size)
-        )
+        latent = mean + spread * self.noise((8,), x)
+        level, scale = (part.reshape(x.shape) for part in _gaussian(_hidden(latent, 100, 100), x.size))
         surprise = 0.5 * ((x - level) / scale) ** 2 + jnp.log(scale / 1e-2)
         return surprise[-1], (surprise.sum() + jnp.sum(0.5 * (mean**2 + spread**2 - 1) - jnp.log(spread))) / x.size
 
@@ -106,10 +103,8 @@ class AMSL(WindowDetector):
         codes = nn.vmap(_Coder, variable_axes={"params": None}, split_rngs={"params": False})()(versions)
         named = nn.log_softmax(nn.Dense(len(versions))(nn.relu(codes).reshape(len(versions), -1)))
         common = _recalled(codes, self.param("memory", nn.initializers.normal(1.0), (50, codes.shape[-1])))
-        rebuilt = nn.vmap(_VersionDecoder, variable_axes={"params": 0}, split_rngs={"params": True})()(
-            codes, common, versions
-        )
-        error = (rebuilt - versions) ** 2
+        decoders = nn.vmap(_VersionDecoder, variable_axes={"params": 0}, split_rngs={"params": True})()
+        error = (decoders(codes, common, versions) - versions) ** 2
         return error.mean((0, 1)), error.mean() - 0.01 * jnp.diagonal(named).mean()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mwrjax.config import Settings
-from mwrjax.data.datasets import UNLABELLED, Source
+from mwrjax.data.sources import UNLABELLED, Source
 from mwrjax.data.windows import Windows, from_records, into_records, levelled, require_sliceable, slice_windows
 from mwrjax.signal import wavelets
 from mwrjax.signal.background import background, event_share

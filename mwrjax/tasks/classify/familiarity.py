@@ -34,6 +34,5 @@ def fit_familiarity(levels: Float[np.ndarray, "windows levels"], labels: Int[np.
     np.fill_diagonal(squares, np.inf)
     nearest = np.sqrt(squares.min(1).clip(0) / levels.shape[1])
     reach = max(_MARGIN * np.quantile(nearest, 0.99), _LEAST_REACH)
-    return Familiarity(
-        np.resize(references, (_REFERENCES, levels.shape[1])).astype(np.float32), np.array(reach, np.float32)
-    )
+    filled = np.resize(references, (_REFERENCES, levels.shape[1]))  # one size, so that one compiled predictor serves
+    return Familiarity(filled.astype(np.float32), np.array(reach, np.float32))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from mwrjax.config import Settings
-from mwrjax.data.datasets import UNLABELLED
+from mwrjax.data.sources import UNLABELLED
 from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError
 from mwrjax.models.classifier import Classifier, build_classifier
@@ -20,7 +20,7 @@ from mwrjax.tasks.classify.objectives import Contrastive, Supervised
 from mwrjax.tasks.classify.parts import Parts
 from mwrjax.tasks.classify.self_training import Guesses, Probabilities
 from mwrjax.tasks.classify.spectral import spectral_opinion
-from mwrjax.tasks.classify.trained import Forward, TrainedClassifier
+from mwrjax.tasks.classify.trained import Forward, TrainedClassifier, predict_chunks
 from mwrjax.training import loop
 from mwrjax.training.batching import cumulative, padded_rows
 from mwrjax.training.inference import map_rows
@@ -47,9 +47,8 @@ def finetune_stages(
     """`finetune.steps` are shared equally among the first, supervised round and the self-training rounds."""
     settings, steps = config.finetune, loop.total_steps(config.finetune, labelled)
     rounds = min(1 + config.selftrain.rounds if unlabelled else 1, steps)
-    objective = Supervised(
-        model, settings, (*settings.augmentations, *more_augmentations), config.augment, config.precision
-    )
+    augmentations = settings.augmentations + more_augmentations
+    objective = Supervised(model, settings, augmentations, config.augment, config.precision)
     frozen = ("projection", "encoder") if settings.freeze_encoder else ("projection",)
     names = ["finetune", *(f"selftrain_{index}" for index in range(1, rounds))][:rounds]
     return [
@@ -90,7 +89,8 @@ def _finetune(
     steady: bool,
 ) -> PyTree:
     """`train` and `validation` hold network inputs."""
-    forward, chunk, plan = Forward(model, config.precision), config.cpu_predict_chunk, config.selftrain
+    forward, plan = Forward(model, config.precision), config.selftrain
+    chunks = predict_chunks(config, train.x.shape[1])
     unlabelled = np.flatnonzero(train.y == UNLABELLED)
     pool, share = self_training.evenly_thinned(unlabelled), min(plan.share, len(unlabelled) / len(train.y))
     spectral = steady and (config.spectral.trust or config.spectral.augmentations)
@@ -100,7 +100,7 @@ def _finetune(
 
     def validate(params: PyTree) -> Float[np.ndarray, "members"]:
         assert validation is not None
-        logits = map_rows(forward, params, validation.x, chunk)[0]
+        logits = map_rows(forward, params, validation.x, *chunks)[0]
         return np.mean(np.logaddexp.reduce(logits, axis=-1) - logits[np.arange(len(logits)), :, validation.y], axis=0)
 
     def guesses(index: int, params: PyTree) -> Iterator[Guesses | None]:
@@ -110,7 +110,7 @@ def _finetune(
             yield from [None if plan.rounds else blank] * config.members
             return
         kept = np.linspace(plan.last_kept, plan.first_kept, len(stages) - 1)[-index]
-        logits, embeddings = map_rows(forward, params, train.x[pool], chunk)
+        logits, embeddings = map_rows(forward, params, train.x[pool], *chunks)
         for member in range(config.members):
             belief = self_training.softmax(logits[:, member])
             belief = self_training.propagated(belief, embeddings[:, member], plan.propagation)
@@ -124,9 +124,7 @@ def _finetune(
             self_training.round_data(train.y, model.classes, config.finetune.balanced, guessed)
             for guessed in guesses(index, params)
         ]
-        params = loop.train(
-            stage, params, seeds, data, journal, loop.stacked(members), validate if validation else None
-        )
+        params = loop.train(stage, params, seeds, data, journal, loop.stacked(members), validation and validate)
     return params
 
 

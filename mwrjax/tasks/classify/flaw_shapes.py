@@ -28,9 +28,8 @@ def _mean_event(
         aligned = np.take_along_axis(events, (match.argmax(1)[:, None] + half + offsets)[..., None] % length, axis=1)
         shape = np.median(aligned, axis=0)
         power = (shape**2).sum(1) ** 2
-        shape = np.roll(
-            shape, -round(offsets @ power / max(power.sum(), 1e-30)), axis=0
-        )  # its middle is the flaw's place
+        off_centre = round(offsets @ power / max(power.sum(), 1e-30))
+        shape = np.roll(shape, -off_centre, axis=0)  # its middle is the flaw's place
     return shape
 
 

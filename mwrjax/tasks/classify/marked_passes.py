@@ -9,9 +9,9 @@ from jaxtyping import Float
 from mwrjax.config import Settings
 from mwrjax.data import tables
 from mwrjax.data.along_rope import along_rope
-from mwrjax.data.datasets import Source, window_source
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import open_recording
+from mwrjax.data.sources import Source, window_source
 from mwrjax.data.windows import levelled
 from mwrjax.messages import UserError, listed, notice
 from mwrjax.signal.background import EVENT_SHARE

@@ -23,11 +23,9 @@ def class_figures(
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, probabilities.argmax(1)), 1)
     right, true, predicted = np.diag(confusion), confusion.sum(1), confusion.sum(0)
-    precision, recall, f1 = (
-        right / np.maximum(predicted, 1),
-        right / np.maximum(true, 1),
-        2 * right / np.maximum(true + predicted, 1),
-    )
+    precision = right / np.maximum(predicted, 1)
+    recall = right / np.maximum(true, 1)
+    f1 = 2 * right / np.maximum(true + predicted, 1)
     seen = true + predicted > 0
     return {
         "test_accuracy": float(right.sum() / len(truth)),

@@ -58,7 +58,5 @@ class Supervised(Objective):
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
         window = compose(self.augmentations, self.strengths.to_dict())(keys.example, data["x"][example])
         output = apply(self.model, params, window, self.precision, keys._asdict())
-        return (
-            choose("finetune.loss", self.settings.loss, CLASS_LOSSES)(output.logits, data["target"][example])
-            + output.penalty
-        )
+        loss = choose("finetune.loss", self.settings.loss, CLASS_LOSSES)
+        return loss(output.logits, data["target"][example]) + output.penalty

@@ -8,8 +8,8 @@ import numpy as np
 
 from mwrjax.config import Settings
 from mwrjax.data import splits
-from mwrjax.data.datasets import UNLABELLED, Source, class_names, conformed
 from mwrjax.data.names import folded
+from mwrjax.data.sources import UNLABELLED, Source, class_names, conformed
 from mwrjax.data.windows import Windows, has_signal, require_sliceable, window_length
 from mwrjax.messages import UserError, listed, notice
 from mwrjax.tasks.classify.conditioning import cut_windows
@@ -36,11 +36,8 @@ class Parts:
     raw_train: Windows  # without denoising or z-scoring
 
     def fingerprint(self, *others: np.ndarray) -> str:
-        arrays = [
-            array
-            for part in (self.train, self.validation, self.test)
-            for array in ((part.x, part.y) if part else (None,))
-        ]
+        held = ((part.x, part.y) if part else (None,) for part in (self.train, self.validation, self.test))
+        arrays = [array for part in held for array in part]
         return fingerprint([dataclasses.astuple(self.signature), *arrays, *others])
 
 

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from mwrjax.config import Settings
-from mwrjax.data.datasets import UNLABELLED, Source, read_sources
+from mwrjax.data.datasets import read_sources
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.simulate.rope import simulate_recordings, simulate_set
+from mwrjax.data.sources import UNLABELLED, Source
 from mwrjax.files import refuse_overwriting, write_csv
 from mwrjax.messages import UserError, collected_notices, notice
 from mwrjax.tasks.classify.fitting import fit_classifier

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from mwrjax.data.datasets import UNLABELLED
+from mwrjax.data.sources import UNLABELLED
 from mwrjax.training.batching import cumulative, padded_rows
 
 Probabilities = Float[np.ndarray, "windows classes"]

@@ -7,7 +7,7 @@ back. A linear discriminant on the log spectrum cannot see phase, so it makes ot
 import numpy as np
 from jaxtyping import Float, Int
 
-from mwrjax.data.datasets import UNLABELLED
+from mwrjax.data.sources import UNLABELLED
 from mwrjax.tasks.classify.self_training import Probabilities, pseudo_labels, softmax, targets_and_weights
 
 Spectra = Float[np.ndarray, "windows bins"]

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from mwrjax.config import Settings
-from mwrjax.data.datasets import Source, conformed
+from mwrjax.data.sources import Source, conformed
 from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError, notice
 from mwrjax.models.building import apply
@@ -39,6 +39,11 @@ class Signature:
     rate_hz: float | None = None
     speed_m_s: float | None = None
     simulated: bool = False
+
+
+def predict_chunks(config: Settings, window: int) -> tuple[int, int]:
+    """The windows that a CPU core, and a GPU, takes at once. Members and long windows share the GPU's memory."""
+    return config.cpu_predict_chunk, config.gpu_predict_chunk // (config.members * -(-window // 1024))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +79,8 @@ class Prediction(NamedTuple):
     def probabilities(self) -> Float[np.ndarray, "windows classes"]:
         """The members' mean, and nearly uniform for an unfamiliar window."""
         mean = self.by_member.mean(1)
-        return np.where(
-            self.unfamiliar[:, None], _UNFAMILIAR_TRUST * mean + (1 - _UNFAMILIAR_TRUST) / mean.shape[1], mean
-        )
+        flattened = _UNFAMILIAR_TRUST * mean + (1 - _UNFAMILIAR_TRUST) / mean.shape[1]
+        return np.where(self.unfamiliar[:, None], flattened, mean)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +116,7 @@ class TrainedClassifier:
 
     def predict(self, x: Float[np.ndarray, "windows length channels"]) -> Prediction:
         """For windows from `cut`."""
-        return Prediction(*map_rows(self.inference, self._device_weights, x, self.config.cpu_predict_chunk))
+        return Prediction(*map_rows(self.inference, self._device_weights, x, *predict_chunks(self.config, x.shape[1])))
 
     def require_finetuned(self) -> None:
         if not self.finetuned:

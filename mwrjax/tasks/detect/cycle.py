@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PyTree
 
 from mwrjax.data.cleaning import Steps
 from mwrjax.signal.trailing import Rows, delayed, trailing_means
-from mwrjax.tasks.detect.rowwise import Age, over_steps
+from mwrjax.tasks.detect.blocks import Age, over_steps
 
 _SPANS = (2, 8, 32)
 _REPEATS = 4  # a period must hold over this many cycles: a ragged cycle, such as a shearer's cut, does not
@@ -29,12 +29,13 @@ def find_period(values: Float[np.ndarray, "steps channels"], longest: int) -> in
     power = np.abs(np.fft.rfft((x - x.mean(0)) / x.std(0), 2 * len(x), axis=0)) ** 2
     likeness = np.fft.irfft(power.mean(1))[: len(x)] / np.arange(len(x), 0, -1)
     periods = np.arange(longest + 1)
-    recurring = likeness[periods[:, None] * np.arange(1, _REPEATS + 1)].min(1)
+    multiples = likeness[periods[:, None] * np.arange(1, _REPEATS + 1)]
     has_turned = np.minimum.accumulate(likeness[periods]) < 0  # a slow drift is like itself at every lag
-    if not (fits := has_turned & (recurring >= _LEAST_LIKENESS)).any():
+    if not (fits := has_turned & (multiples.min(1) >= _LEAST_LIKENESS)).any():
         return 0
-    first = fits.argmax()
-    return int(first + np.argmax(recurring[first : first + first // 4 + 1]))
+    near = np.arange(first := fits.argmax(), min(first + first // 4, longest) + 1)
+    cycles = np.arange(1, len(x) * 2 // 3 // near[-1] + 1)  # far multiples fix the period most sharply
+    return int(near[likeness[near[:, None] * cycles].mean(1).argmax()])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Cycle:
 
     def factor(self, state: PyTree, steps: Steps) -> Float[np.ndarray, "steps"]:
         (departure,) = over_steps(self.departure, state["scale"], steps, self.history)
-        return np.sqrt(np.maximum(departure / np.asarray(state["usual"]), 1))
+        return np.sqrt(np.maximum(departure / state["usual"], 1))
 
     def fit(self, steps: Steps) -> PyTree | None:
         """None if outages leave too few steps with a cycle before them."""

@@ -12,9 +12,12 @@ from mwrjax.config import Settings
 from mwrjax.data.cleaning import Cleaner, Cleaning, Steps, cleaned, fit_cleaning
 from mwrjax.data.telemetry import Rows
 from mwrjax.messages import UserError
+from mwrjax.tasks.detect.blocks import Scored, over_steps
 from mwrjax.tasks.detect.cycle import Cycle, find_period
 from mwrjax.tasks.detect.network import Network, build_network
-from mwrjax.tasks.detect.rowwise import Projection, Residual, Scored, build_rowwise, over_steps
+from mwrjax.tasks.detect.persistence import Persistence
+from mwrjax.tasks.detect.projection import Projection
+from mwrjax.tasks.detect.residual import Residual
 from mwrjax.training import run_folder
 from mwrjax.training.inference import on_local_devices
 from mwrjax.training.journal import Journal
@@ -22,12 +25,22 @@ from mwrjax.training.journal import Journal
 _CLEANING_ARRAYS = ("staleness", "reference", "low", "span")
 
 
+def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | None:
+    """The cheap scorer that updates at every step. A span must fit several times into the training `steps`."""
+    if settings.name == "none":
+        return None
+    if settings.name != "residual":
+        return Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))
+    spans = tuple(span for span in settings.spans if span <= steps // 6) or (min(settings.spans),)
+    return Residual(min(settings.lags, max(steps // 40, 1)), settings.ridge, spans)
+
+
 @dataclasses.dataclass(frozen=True)
 class Detector:
     config: Settings
     cleaning: Cleaning
     training_steps: int  # the scorers are sized by it
-    states: dict[str, PyTree]  # of "rowwise", "cycle" and "network"
+    states: dict[str, PyTree]  # of "rowwise", "cycle", "persistence" and "network", where in use
     units: dict[str, float]  # each scorer's score is divided by its unit before the largest is taken
     threshold: float
     simulated: bool = False
@@ -46,9 +59,14 @@ class Detector:
         return Cycle(self.period) if self.period else None
 
     @property
+    def persistence(self) -> Persistence | None:
+        return Persistence(self.config.rowwise.persistence) if "persistence" in self.states else None
+
+    @property
     def history(self) -> int:
         """The steps that a score depends on."""
-        return max(scorer.history for scorer in (self.rowwise, self.cycle, self.network) if scorer)
+        longest = max(scorer.history for scorer in (self.rowwise, self.cycle, self.network) if scorer)
+        return longest + (self.persistence.span if self.persistence else 0)
 
     @property
     def merge_steps(self) -> int:
@@ -68,10 +86,12 @@ class Detector:
         """Blame is each channel's share, and comes from the scorer that gave the score."""
         rowwise, network, parts = self.rowwise, self.network, {}
         if rowwise:
-            parts["rowwise"] = over_steps(rowwise, self._device_states["rowwise"], steps, rowwise.history)
-        if self.cycle:
-            score, blame = parts["rowwise"]
-            parts["rowwise"] = score * self.cycle.factor(self._device_states["cycle"], steps), blame
+            score, blame = over_steps(rowwise, self._device_states["rowwise"], steps, rowwise.history)
+            if self.cycle:
+                score = score * self.cycle.factor(self.states["cycle"], steps)
+            if self.persistence:
+                score = score * self.persistence.factor(self.states["persistence"], score, steps.age)
+            parts["rowwise"] = score, blame
         if network:
             parts["network"] = network.score(self._device_states["network"], steps)
         (score, blame), *others = (
@@ -91,17 +111,26 @@ class Detector:
 
 def load_detector(folder: Path) -> Detector:
     config, facts, arrays = run_folder.load_model(folder, "detect")
-    stored = facts.pop("cleaning")
-    return Detector(
-        config,
-        Cleaning(**stored | {"channels": tuple(stored["channels"])} | arrays.pop("cleaning")),
-        states=arrays,
-        **facts,
-    )
+    cleaning = facts.pop("cleaning") | arrays.pop("cleaning")
+    return Detector(config, Cleaning(tuple(cleaning.pop("channels")), **cleaning), states=arrays, **facts)
 
 
 def _level(scores: Float[np.ndarray, "steps"], false_rate: float) -> float:
     return max(float(np.nanquantile(scores, 1 - false_rate)), 1e-6)
+
+
+def _fit_rowwise(
+    scorer: Residual | Projection, settings: Settings, steps: Steps, calibration: slice
+) -> tuple[dict[str, PyTree], Float[np.ndarray, "steps"], int]:
+    """The states of the scorer and of the factors that the data supports, the held-out scores, and the period."""
+    states = {}
+    states["rowwise"], held_out = scorer.fit(steps, calibration)
+    cycle, persistence = Cycle(find_period(steps.values, settings.longest_cycle)), Persistence(settings.persistence)
+    if cycle.period and (state := cycle.fit(steps)):
+        states["cycle"], held_out = state, held_out * cycle.factor(state, steps)
+    if persistence.span and (state := persistence.fit(held_out, steps.age)):
+        states["persistence"], held_out = state, held_out * persistence.factor(state, held_out, steps.age)
+    return states, held_out, cycle.period if "cycle" in states else 0
 
 
 def fit_detector(
@@ -124,13 +153,10 @@ def fit_detector(
         )
     train, calibration = slice(round(count * train_share)), slice(round(count * (1 - data.calibration_share)), count)
 
-    states, scores = {}, {}
+    states: dict[str, PyTree] = {}
+    scores, period = {}, 0
     if rowwise := build_rowwise(config.rowwise, count):
-        states["rowwise"], scores["rowwise"] = rowwise.fit(steps, calibration)
-    period = find_period(steps.values, config.rowwise.longest_cycle) if rowwise else 0
-    if period and (cycle_state := Cycle(period).fit(steps)):
-        states["cycle"] = cycle_state
-        scores["rowwise"] = scores["rowwise"] * Cycle(period).factor(cycle_state, steps)
+        states, scores["rowwise"], period = _fit_rowwise(rowwise, config.rowwise, steps, calibration)
     if network := build_network(config, count):
         states["network"], scores["network"] = network.fit(steps, train, calibration, journal)
     units = dict.fromkeys(scores, 1.0)
@@ -141,7 +167,7 @@ def fit_detector(
     # Few healthy rows show few of the machine's moods, so the threshold gets a margin that shrinks as they grow.
     looks = np.count_nonzero(~np.isnan(held_out)) / (rowwise or network).history  # type: ignore[union-attr]
     threshold = _level(held_out, alarm.false_rate) * (1 + alarm.margin / looks**0.5)
-    return Detector(config, cleaning, count, states, units, threshold, period=period * ("cycle" in states)), held_out
+    return Detector(config, cleaning, count, states, units, threshold, period=period), held_out
 
 
 class Scores(NamedTuple):

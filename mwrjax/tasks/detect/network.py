@@ -16,7 +16,7 @@ from mwrjax.messages import UserError
 from mwrjax.models.building import apply, build
 from mwrjax.models.detectors import NETWORKS
 from mwrjax.signal.correlation import mscm
-from mwrjax.tasks.detect.rowwise import Scored
+from mwrjax.tasks.detect.blocks import Scored
 from mwrjax.training import loop
 from mwrjax.training.batching import cumulative, draw_rows, padded_rows
 from mwrjax.training.inference import map_rows
@@ -70,12 +70,11 @@ class Rebuilding(Objective):
 
     def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
         length = self.settings.run + self.sequence - 1
-        frames, complete = (
-            jax.lax.dynamic_slice_in_dim(data[name], example, length) for name in ("frames", "complete")
-        )
-        model = (
-            self.model.clone(epoch=1.0 + step // data["epoch_steps"]) if hasattr(self.model, "epoch") else self.model
-        )
+        frames = jax.lax.dynamic_slice_in_dim(data["frames"], example, length)
+        complete = jax.lax.dynamic_slice_in_dim(data["complete"], example, length)
+        model = self.model
+        if hasattr(model, "epoch"):  # TranAD's loss changes as it trains
+            model = model.clone(epoch=1.0 + step // data["epoch_steps"])
         weights = complete[self.sequence - 1 :]
         return jnp.sum(apply(model, params, frames, self.precision, keys._asdict()).loss * weights) / weights.sum()
 
@@ -94,7 +93,7 @@ class Network:
         return self.framing.span + self.framing.hop
 
     def errors(self, params: PyTree, frames: Float[Array, "frames ..."]) -> tuple[Array, Array]:
-        return tuple(apply(self.model, params, frames, self.config.precision))  # type: ignore[return-value]
+        return apply(self.model, params, frames, self.config.precision)
 
     def judge(self, state: PyTree, frames: Float[Array, "frames ..."]) -> tuple[Array, Array, Array]:
         """The mean error as in the paper or, with calibrated cells, the worst channel's mean squared z-score."""
@@ -110,7 +109,7 @@ class Network:
         """`errors` or `judge` for the sequence that ends at each frame, whole or not."""
         run, before = self.config.cpu_predict_chunk, self.framing.sequence - 1
         rows = np.arange(-(-len(frames) // run))[:, None] * run + np.arange(-before, run)
-        outputs = map_rows(function, state, frames.take(rows, axis=0, mode="clip"), cpu_chunk=1, gpu_chunk=16)
+        outputs = map_rows(function, state, frames.take(rows, axis=0, mode="clip"), cpu_chunk=1, gpu_chunk=64)
         return tuple(output.reshape(-1, *output.shape[2:])[: len(frames)] for output in outputs)
 
     def score(self, state: PyTree, steps: Steps) -> Scored:

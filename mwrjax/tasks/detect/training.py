@@ -63,6 +63,7 @@ def assess(
     """The figures of the calibration, and the evidence that the report draws."""
     held_out = held_out[~np.isnan(held_out)]
     results = {"threshold": detector.threshold, "simulated": detector.simulated, "training_rows": len(rows.times)}
+    results["cycle_steps"] = detector.period
     results["calibration_alarm_rate"] = float(np.mean(held_out > detector.threshold))
     return results, {"held_out_scores": held_out[:: -(-len(held_out) // 20_000)]}
 

@@ -71,8 +71,8 @@ def align(
 def compare(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
     """Of two summaries. Without wire counts, another class is "changed"."""
     old, new = (sorted(summary["flaws"], key=lambda flaw: -(flaw["broken_wires"] or 0)) for summary in (earlier, now))
-    positions = [np.array([flaw["position_m"] for flaw in flaws], float) for flaws in (old, new)]
-    alignment, pairs = align(*positions, *((summary["from_m"], summary["to_m"]) for summary in (earlier, now)))  # type: ignore[call-arg,arg-type]
+    old_m, new_m = (np.array([flaw["position_m"] for flaw in flaws], float) for flaws in (old, new))
+    alignment, pairs = align(old_m, new_m, (earlier["from_m"], earlier["to_m"]), (now["from_m"], now["to_m"]))
     partners = {index: old[partner] for partner, index in pairs}
     changes = []
     for index, flaw in enumerate(new):
@@ -80,13 +80,8 @@ def compare(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any
         if before and before["label"] == flaw["label"]:
             continue
         grown = before and (flaw["broken_wires"] or 0) > (before["broken_wires"] or np.inf)
-        changes.append(
-            flaw
-            | {
-                "change": "grown" if grown else "changed" if before else "new",
-                "earlier_label": before and before["label"],
-            }
-        )
+        change = "grown" if grown else "changed" if before else "new"
+        changes.append(flaw | {"change": change, "earlier_label": before and before["label"]})
     for index in sorted(set(range(len(old))) - set(pairs[:, 0])):
         position = round(alignment.scale * old[index]["position_m"] + alignment.offset_m, 4)
         changes.append({"position_m": position, "change": "not found again", "earlier_label": old[index]["label"]})

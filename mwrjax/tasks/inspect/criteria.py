@@ -83,21 +83,16 @@ def sliding_totals(positions_m: Sequence[float], wires: Sequence[int], rope: Rop
     positions, running = np.asarray(positions_m, float)[order], np.append(0, np.cumsum(np.asarray(wires, int)[order]))
     totals = []
     for reference, length in rope.lengths_m().items():
-        limit, stops = (
-            rule.limits.get(reference),
-            np.searchsorted(positions, positions + length + _SLACK_M, side="right"),
-        )
+        limit = rule.limits.get(reference)
+        stops = np.searchsorted(positions, positions + length + _SLACK_M, side="right")
         sums = running[stops] - running[:-1]
+        spans = list(zip(positions.tolist(), positions[stops - 1].tolist(), strict=True))  # first flaw to last
         stretches: list[tuple[float, float]] = []
         for first in np.flatnonzero(sums >= (limit or np.inf)):
-            start = (
-                stretches.pop()[0] if stretches and positions[first] <= stretches[-1][1] else float(positions[first])
-            )
-            stretches.append((start, float(positions[stops[first] - 1])))
-        worst, from_m, to_m = (
-            (int(sums.max()), float(positions[sums.argmax()]), float(positions[stops[sums.argmax()] - 1]))
-            if len(sums)
-            else (0, None, None)
-        )
-        totals.append(Total(reference, round(length, 6), worst, from_m, to_m, limit, stretches))
+            start, stop = spans[first]
+            if stretches and start <= stretches[-1][1]:
+                start = stretches.pop()[0]
+            stretches.append((start, stop))
+        from_m, to_m = spans[sums.argmax()] if spans else (None, None)
+        totals.append(Total(reference, round(length, 6), int(sums.max(initial=0)), from_m, to_m, limit, stretches))
     return totals

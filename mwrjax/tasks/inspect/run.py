@@ -1,9 +1,9 @@
-"""Inspecting one pass with a trained classifier: the flaws, the totals and the verdict."""
+"""Inspecting one pass with a trained classifier, into an output folder."""
 
 import dataclasses
 import datetime
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +15,16 @@ from mwrjax.data.along_rope import Stretch, along_rope
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import SAME_RATE, Stream, open_recording
 from mwrjax.files import columns_of, read_json, refuse_overwriting, write_csv, write_json
-from mwrjax.messages import UserError, collected_notices, listed, notice
+from mwrjax.messages import UserError, collected_notices, notice
 from mwrjax.tasks.classify.trained import Signature, load_classifier
 from mwrjax.tasks.inspect.comparison import compare
-from mwrjax.tasks.inspect.criteria import Rope, Rule, Total, sliding_totals
+from mwrjax.tasks.inspect.criteria import Rope, Rule
 from mwrjax.tasks.inspect.search import Finding, Search
 from mwrjax.tasks.inspect.survey import Survey
+from mwrjax.tasks.inspect.verdict import summary_of
 from mwrjax.tasks.inspect.wires import wire_counts
 
 OUTPUTS = ("flaws.csv", "to_label.csv", "changes.csv", "summary.json", "report.html")
-NOT_REACHED, REACHED, UNDECIDED = 0, 3, 4  # the command's exit statuses
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,75 +64,6 @@ def _stretches(stream: Stream, facts: Signature, request: Request) -> Iterator[S
         )
     stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or rate_hz)
     return along_rope(stream, speed_m_s / rate_hz, None if by_column else request.speed_m_s, request.metres_per_count)
-
-
-def _verdict(
-    totals: Sequence[Total], unknown: Sequence[str], unjudged_m: float, unjudged: bool, smallest: str
-) -> tuple[int, str, str]:
-    """The exit status, the outcome, and its reason."""
-    if reached := [total for total in totals if total.reached_at]:
-        worst = max(reached, key=lambda total: total.worst / (total.limit or 1))
-        where = (
-            f"at {worst.from_m:.3f} m"
-            if worst.from_m == worst.to_m
-            else f"from {worst.from_m:.3f} to {worst.to_m:.3f} m"
-        )
-        reason = f"{worst.worst} broken wires in {worst.reference} {where}, against a limit of {worst.limit}."
-        return REACHED, "criterion reached", f"{reason} That limit is reached in {len(worst.reached_at)} place(s)."
-    if unknown:
-        return (
-            UNDECIDED,
-            "no verdict",
-            f"The broken-wire count of {listed(unknown)} is unknown: give it with --broken_wires=CLASS=COUNT,...",
-        )
-    reason = f"The smallest flaw that the model was trained on is {smallest}; smaller ones can be missed."
-    if unjudged:
-        return (
-            UNDECIDED,
-            "not reached by the flaws found, but part of the rope could not be judged",
-            f"{unjudged_m:.3f} m were not judged. {reason}",
-        )
-    return NOT_REACHED, "not reached by the flaws found", reason
-
-
-def _summary(
-    survey: Survey, flaws: list[dict[str, Any]], counts: Sequence[int | None], request: Request
-) -> dict[str, Any]:
-    classes = survey.search.trained.signature.classes
-    counted = [flaw for flaw in flaws if flaw["broken_wires"]]
-    totals = sliding_totals(
-        [flaw["position_m"] for flaw in counted], [flaw["broken_wires"] for flaw in counted], request.rope, request.rule
-    )
-    spans, covered, reached = sorted(survey.unjudged), 0, 0
-    for span in spans:
-        covered, reached = covered + max(span.stop - max(span.start, reached), 0), max(reached, span.stop)
-    unjudged_m = round(float(covered * abs(survey.step_m)), 4)
-    fewest, smallest = min(
-        ((count, name) for count, name in zip(counts, classes, strict=True) if count), default=(0, "")
-    )
-    if fewest > min(request.rule.limits.values()):
-        notice(
-            f"The rule's lowest limit is {min(request.rule.limits.values())} wires, "
-            f"but the model knows no flaw of fewer than {fewest}: it cannot show that this limit is not reached."
-        )
-    unknown = [name for name, count in zip(classes, counts, strict=True) if count is None]
-    status, verdict, reason = _verdict(totals, unknown, unjudged_m, bool(spans), f"{smallest} ({fewest} broken wires)")
-    return {
-        "verdict": verdict,
-        "reason": reason,
-        "exit_status": status,
-        "rule": request.rule._asdict(),
-        "totals": [total._asdict() for total in totals],
-        "smallest_trained_flaw": smallest or None,
-        "from_m": survey.metres(0),
-        "to_m": survey.metres(survey.steps),
-        "unjudged_m": unjudged_m,
-        "unjudged": [
-            {"from_m": survey.metres(span.start), "to_m": survey.metres(span.stop), "reason": span.reason}
-            for span in spans
-        ],
-        "flaws": sorted(flaws, key=lambda flaw: flaw["position_m"]),
-    }
 
 
 def _read_baseline(folder: Path) -> dict[str, Any]:
@@ -178,7 +109,7 @@ def inspect_pass(
         stream = open_recording(source, options, facts.channels, facts.channel_count)
         for finding in survey.run(shown(_stretches(stream, facts, request))):
             on_flaw(described(finding))
-        summary = _summary(survey, [described(finding) for finding in survey.flaws], counts, request)
+        summary = summary_of(survey, list(map(described, survey.flaws)), counts, request.rope, request.rule)
     summary["settings"] = dataclasses.asdict(request.rope) | {
         "input": stream.source,
         "unit": stream.unit or facts.unit,

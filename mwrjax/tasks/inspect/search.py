@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mwrjax.data.datasets import Source
+from mwrjax.data.sources import Source
 from mwrjax.data.windows import levelled
 from mwrjax.tasks.classify.conditioning import NetworkInput, cut_windows
 from mwrjax.tasks.classify.trained import Prediction, TrainedClassifier
@@ -110,9 +110,8 @@ class Search:
             near = slice(max(place - size, 0), place + size)
             if all(abs(place - other.place) > size or strength > _OVERLAPPING * other.strength for other in proposals):
                 shape = templates[responses[:, place].argmax()]
-                widening = (
-                    np.gradient(shape, axis=0) * (np.arange(size) - size // 2)[:, None]
-                )  # lift-off changes the width
+                # Lift-off changes a flaw's width.
+                widening = np.gradient(shape, axis=0) * (np.arange(size) - size // 2)[:, None]
                 basis = np.stack([shape.ravel(), widening.ravel()], axis=1)
                 fitted = (basis @ np.linalg.lstsq(basis, rest[place : place + size].ravel())[0]).reshape(shape.shape)
                 rest[place : place + size] -= fitted
@@ -145,23 +144,13 @@ class Search:
         prediction = self._classified(windows)
         own = prediction.by_member.mean(1).reshape(len(proposals), len(_OFFSETS), -1).mean(1)
         reported = prediction.probabilities.reshape(len(proposals), len(_OFFSETS), -1).mean(1)
-        labels, unfamiliar = (
-            np.where(self.healthy, -1, own).argmax(1),
-            prediction.unfamiliar.reshape(len(proposals), -1),
-        )
+        labels = np.where(self.healthy, -1, own).argmax(1)
+        unfamiliar = prediction.unfamiliar.reshape(len(proposals), -1).all(1)
         centres, health = np.array([proposal.place for proposal in proposals]), own[:, self.healthy].sum(1)
         lonely = (np.abs(centres[:, None] - centres[sure]) < length).sum(1) <= np.array(sure)
         is_flaw = ((health < 0.5) & shows) | ((health < _SURE_FLAW) & lonely & self.healthy.any())
-        return [
-            Finding(
-                proposal.place,
-                int(labels[i]),
-                float(reported[i, labels[i]]),
-                bool(is_flaw[i]),
-                bool(unfamiliar[i].all()),
-            )
-            for i, proposal in enumerate(proposals)
-        ]
+        fields = centres, labels, reported[np.arange(len(labels)), labels], is_flaw, unfamiliar
+        return list(map(Finding, *(field.tolist() for field in fields)))
 
     def __call__(self, signal: Signal) -> tuple[list[Finding], Int[np.ndarray, "windows 2"]]:
         """Every place that was judged, and the spans of the unfamiliar windows."""
@@ -178,7 +167,6 @@ class Search:
             if not any(start - reach <= finding.place < start + length + reach for finding in findings):
                 place = start + int(leftover[start : start + length].argmax())
                 neighbours = [proposal for proposal in proposals if abs(proposal.place - place) < 2 * length]
-                findings.append(
-                    self._judged(signal, [*neighbours, Proposal(place, 0.0, 0 * self._templates[0][0])])[-1]
-                )
+                shapeless = Proposal(place, 0.0, np.zeros_like(self._templates[0][0]))
+                findings.append(self._judged(signal, [*neighbours, shapeless])[-1])
         return sorted(findings), starts[sliding.unfamiliar, None] + np.array([0, length])

@@ -25,27 +25,25 @@ class Span(NamedTuple):
     reason: str
 
 
+def _extremes(rows: Float[np.ndarray, "bins samples"]) -> Float[np.ndarray, "bins 2"]:
+    return np.stack([np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)], axis=1)
+
+
 class Envelope:
     """The lowest and highest value in bins that widen as the pass grows."""
 
     def __init__(self) -> None:
-        self.width, self.bins, self.open = 1, np.zeros((0, 2)), np.zeros((0, 2))
+        self.width, self.bins, self.open = 1, np.zeros((0, 2)), np.zeros(0)
 
     def add(self, x: Float[np.ndarray, "steps"]) -> None:
-        x = np.concatenate([self.open[:, 0], x])
-        whole = x[: len(x) // self.width * self.width].reshape(-1, self.width)
-        self.bins = np.concatenate(
-            [self.bins, np.stack([np.fmin.reduce(whole, axis=1), np.fmax.reduce(whole, axis=1)], axis=1)]
-        )
-        self.open = x[whole.size :, None]
+        x = np.concatenate([self.open, x])
+        whole, self.open = np.split(x, [len(x) // self.width * self.width])
+        self.bins = np.concatenate([self.bins, _extremes(whole.reshape(-1, self.width))])
         while len(self.bins) > _MOST_BINS:
             if len(self.bins) % 2:  # its extremes stand in for the odd bin's samples
-                self.open = np.concatenate([np.resize(self.bins[-1], (self.width, 1)), self.open])
-            pairs = self.bins[: len(self.bins) // 2 * 2].reshape(-1, 4)
-            self.width, self.bins = (
-                2 * self.width,
-                np.stack([np.fmin.reduce(pairs, axis=1), np.fmax.reduce(pairs, axis=1)], axis=1),
-            )
+                self.open = np.concatenate([np.resize(self.bins[-1], self.width), self.open])
+            self.bins = _extremes(self.bins[: len(self.bins) // 2 * 2].reshape(-1, 4))
+            self.width *= 2
 
 
 @dataclasses.dataclass
@@ -101,16 +99,13 @@ class Survey:
         """Reports on the steps from `self.steps` to `stop`; the rest of `signal` is context."""
         start, window = self.steps, self.search.trained.signature.window
         dropouts = [quality.dropouts(channel) for channel in signal.T]
-        findings, unfamiliar = self.search(
-            np.stack([quality.bridged(*each) for each in zip(signal.T, dropouts, strict=True)], axis=1)
-        )
+        bridged = np.stack([quality.bridged(*each) for each in zip(signal.T, dropouts, strict=True)], axis=1)
+        findings, unfamiliar = self.search(bridged)
         clipped = np.any([quality.clipping(channel) for channel in signal.T], axis=0)
-        unfamiliar = np.concatenate(
-            [unfamiliar, np.array([[f.place, f.place + 1] for f in findings if f.unfamiliar], int).reshape(-1, 2)]
-        )
-        gaps = quality.runs(np.any(dropouts, axis=0)) + np.array([-1, 1]) * (
-            window // 32
-        )  # half a flaw beside it is lost too
+        odd_places = np.array([finding.place for finding in findings if finding.unfamiliar], int)
+        unfamiliar = np.concatenate([unfamiliar, odd_places[:, None] + np.array([0, 1])])
+        half_flaw = window // 32  # that much beside a dropout is lost too
+        gaps = quality.runs(np.any(dropouts, axis=0)) + np.array([-half_flaw, half_flaw])
         findings = [
             finding for finding in findings if not ((gaps[:, 0] <= finding.place) & (finding.place < gaps[:, 1])).any()
         ]
@@ -124,9 +119,9 @@ class Survey:
         same = window // 48  # a flaw on a segment's edge may be placed a little to either side of it
         for local in findings:
             finding = local._replace(place=int(local.place + first))
-            if not start - same <= finding.place < stop + same or any(
-                abs(finding.place - other.place) <= same for other in self.flaws[-2:] if other.place < start + same
-            ):
+            earlier = [other.place for other in self.flaws[-2:] if other.place < start + same]
+            reported = any(abs(finding.place - place) <= same for place in earlier)
+            if reported or not start - same <= finding.place < stop + same:
                 continue
             self.doubts.append(finding)
             if finding.is_flaw:
@@ -135,6 +130,5 @@ class Survey:
                     around = np.clip(local.place + np.arange(-window // 4, window // 4), 0, len(signal) - 1)
                     self.close_ups[finding.place] = signal[around, 0]
                 yield finding
-        self.doubts = sorted(self.doubts, key=lambda doubt: abs(doubt.confidence - 0.5) * (not doubt.unfamiliar))[
-            :_MOST_DOUBTS
-        ]
+        self.doubts.sort(key=lambda doubt: 0 if doubt.unfamiliar else abs(doubt.confidence - 0.5))
+        del self.doubts[_MOST_DOUBTS:]

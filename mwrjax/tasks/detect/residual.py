@@ -1,43 +1,22 @@
-"""The cheap scorers, which update at every step: each channel's conditional residual, PCA and Mahalanobis."""
+"""The conditional residual: each channel's departure from what the others and the recent past predict."""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
-from mwrjax.config import Settings
 from mwrjax.data.cleaning import Steps
 from mwrjax.signal.trailing import Rows, delayed, trailing_means
-from mwrjax.training.inference import map_rows
+from mwrjax.tasks.detect.blocks import Age, over_steps
 
-Age = Int[Array, "rows"]
-Scored = tuple[Float[np.ndarray, "steps"], Float[np.ndarray, "steps channels"]]  # the score, and each channel's blame
-
-_BLOCK = 2048
 _FOLDS = 5
 _SHORTEST_SPREAD_SPAN = 8
 _SPREAD_FLOOR = 0.05  # keeps the log finite for a stuck channel
 _NAMING_STEPS = 32
 _SHIFT_SHARE = 0.7
 _USUAL_TAIL = 8  # about the 99.9th percentile of the evidence on white noise
-
-
-def over_steps(
-    function: Callable[[PyTree, tuple[Rows, Age]], PyTree], state: PyTree, steps: Steps, history: int
-) -> PyTree:
-    """Applies a function of the last `history` steps to every step, in overlapping blocks of one size."""
-    count = len(steps.age)
-    rows = np.arange(-(-count // _BLOCK))[:, None] * _BLOCK + np.arange(-history, _BLOCK)
-    blocks = (
-        steps.values.take(rows, axis=0, mode="clip"),
-        np.minimum(steps.age.take(rows, mode="clip"), rows.clip(0)).astype(np.int32),
-    )
-    outputs = map_rows(function, state, blocks, cpu_chunk=1, gpu_chunk=8)
-    return tuple(output[:, history:].reshape(-1, *output.shape[2:])[:count] for output in outputs)
 
 
 def _lagged(z: np.ndarray, lags: int) -> np.ndarray:
@@ -105,22 +84,17 @@ class Residual:
         residual = jnp.where(age[:, None] >= self.lags, residual, 0)
         excess = jnp.where(age[:, None] >= self.lags, residual**2 - 1, 0)  # before an outage, all was as usual
         means, powers = trailing_means(residual, age, self.spans), trailing_means(excess, age, self.spans)
+        variances = (jnp.maximum(power + 1 - mean**2, 0) for mean, power in zip(means, powers, strict=True))
         return [
-            (
-                mean,
-                jnp.log(jnp.maximum(power + 1 - mean**2, 0) + _SPREAD_FLOOR)
-                if span >= _SHORTEST_SPREAD_SPAN
-                else 0 * mean,
-            )
-            for span, mean, power in zip(self.spans, means, powers, strict=True)
+            (mean, jnp.log(variance + _SPREAD_FLOOR) * (span >= _SHORTEST_SPREAD_SPAN))
+            for span, mean, variance in zip(self.spans, means, variances, strict=True)
         ]
 
     def statistics(self, _: None, block: tuple[Rows, Age]) -> tuple[Array, ...]:
         return tuple(value for pair in self._statistics(*block) for value in pair)
 
     def evidence(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Rows]:
-        """Each channel's squared z-score, from residuals.
-        A geometric mean over the spans falls soon after a fault ends."""
+        """Each channel's squared z-score, from residuals. A geometric mean over the spans falls soon after a fault."""
         logs = jnp.zeros_like(block[0])
         for pair, centres, scales in zip(self._statistics(*block), state["centre"], state["scale"], strict=True):
             level, spread = (
@@ -146,9 +120,8 @@ class Residual:
         score, blame = self.judge(state, (residual, age))
         # A frozen or shifted channel can upset its neighbours' prediction more than its own, so it is named first.
         (mean,) = trailing_means(jnp.where(age[:, None] >= self.lags, residual, 0), age, [_NAMING_STEPS])
-        named = 2 * _frozen(None, block)[0] * state["lively"][None] + _shifted(
-            mean @ state["whitening"], state["shifts"]
-        )
+        frozen = _frozen(None, block)[0] * state["lively"][None]
+        named = 2 * frozen + _shifted(mean @ state["whitening"], state["shifts"])
         return score, blame + named * blame.max(1, keepdims=True)
 
     def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
@@ -188,57 +161,7 @@ class Residual:
         state |= _shift_patterns(state["weights"], sample.values)
         state = {name: value.astype(np.float32) for name, value in state.items()}
         (evidence,) = over_steps(self.evidence, state, sample, self.history)
-        state["tail"] = np.maximum(np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL, 1).astype(
-            np.float32
-        )  # spiky channels
+        spikiness = np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL
+        state["tail"] = np.maximum(spikiness, 1).astype(np.float32)
         state["lively"] = (~over_steps(_frozen, None, steps, _NAMING_STEPS)[0].any(0)).astype(np.float32)
         return state, over_steps(self.judge, state, held_out, self.history)[0]
-
-
-@dataclasses.dataclass(frozen=True)
-class Projection:
-    """A baseline: the trailing mean of a squared linear residual, Mahalanobis' or PCA's."""
-
-    kind: str
-    smoothing: int
-
-    @property
-    def history(self) -> int:
-        return self.smoothing
-
-    def __call__(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
-        values, age = block
-        squares = jnp.matmul(values - state["mean"][None], state["weights"], precision="highest") ** 2
-        total = functools.reduce(jnp.add, (delayed(squares, age, lag) for lag in range(self.smoothing)))
-        blame = total / jnp.minimum(age + 1, self.smoothing)[:, None]
-        return jnp.sqrt(blame.sum(1)), blame
-
-    def fit(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
-        """Only the threshold comes from a fit that leaves the calibration block out."""
-        scores = np.full(len(steps.age), np.nan, np.float32)
-        scores[calibration] = over_steps(self, self._state(steps.values[: calibration.start]), steps, self.history)[0][
-            calibration
-        ]
-        return self._state(steps.values), scores
-
-    def _state(self, values: np.ndarray) -> PyTree:
-        spread = np.where((spread := values.std(0, dtype=np.float64)) > 0, spread, 1)
-        variances, axes = np.linalg.eigh(np.cov(values / spread, rowvar=False))
-        minor = np.cumsum(variances) <= max(0.1 * variances.sum(), variances[0])  # what 90% of the variance leaves
-        gains = minor if self.kind == "pca" else (variances.clip(0) + 1e-3) ** -0.5
-        return {
-            "mean": values.mean(0, dtype=np.float64).astype(np.float32),
-            "weights": (axes * gains @ axes.T / spread[:, None]).astype(np.float32),
-        }
-
-
-def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | None:
-    """Sized for `steps` training steps: a span must fit into them several times."""
-    if settings.name == "residual":
-        spans = tuple(span for span in settings.spans if span <= steps // 6) or (min(settings.spans),)
-        return Residual(min(settings.lags, max(steps // 40, 1)), settings.ridge, spans)
-    return (
-        None
-        if settings.name == "none"
-        else Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))
-    )

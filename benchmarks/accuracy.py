@@ -28,16 +28,19 @@ _OUTPUT = flags.DEFINE_string("output", "runs/accuracy", "The folder for the run
 _RECIPES = flags.DEFINE_string("recipes", "", "A regular expression that a recipe's name must match.")
 _SETS = flags.DEFINE_string("sets", "", "A regular expression that a set's name must match.")
 _SEEDS = flags.DEFINE_integer("seeds", 3, "The number of seeds.")
+_STEPS = flags.DEFINE_integer("steps", None, "Fine-tuning steps in place of each recipe's own, for a cheaper ablation.")
 
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "ms_informer": ("ms_informer", {}),
     "MiniRocket": ("baseline:minirocket", {}),
     "cnn1d": ("cnn1d", {}),
     "no unlabelled data": ("ms_informer", {"selftrain.rounds": 0, "selftrain.share": 0.0}),
+    "no spectral opinion": ("ms_informer", {"spectral.trust": 0.0}),
+    "no spectral augmentations": ("ms_informer", {"spectral.augmentations": ()}),
     "no propagation": ("ms_informer", {"selftrain.propagation": 0.0}),
     "background kept": ("ms_informer", {"signal.background": "keep"}),
     "background always removed": ("ms_informer", {"signal.background": "remove"}),
-    "no augmentation": ("ms_informer", {"finetune.augmentations": ()}),
+    "no augmentation": ("ms_informer", {"finetune.augmentations": (), "spectral.augmentations": ()}),
     "no attention layers": ("ms_informer", {"model.layers": 0}),
     "with pre-training": ("ms_informer", {"pretrain.steps": 1000}),
     "bfloat16": ("ms_informer", {"precision": "bfloat16"}),
@@ -89,9 +92,13 @@ def main(_: list[str]) -> None:
     for recipe in (name for name in RECIPES if re.search(_RECIPES.value, name)):
         for name in (name for name in sets if re.search(_SETS.value, name)):
             (config, overrides), (inputs, k) = RECIPES[recipe], sets[name]
+            overrides = overrides | ({"finetune.steps": _STEPS.value} if _STEPS.value else {})
             together = not runtime.on_cpu() and "baseline" not in config
             plans = [{"members": _SEEDS.value}] if together else [{"seed": seed} for seed in range(_SEEDS.value)]
-            folders = (output / re.sub(r"\W+", "_", f"{recipe} {name} {index}") for index in range(len(plans)))
+            folders = (
+                output / re.sub(r"\W+", "_", f"{recipe} {name} {_STEPS.value or ''} {index}")
+                for index in range(len(plans))
+            )
             runs = [
                 _results(folder, config, overrides | plan | {"data.labels_per_class": k}, inputs)
                 for folder, plan in zip(folders, plans, strict=True)

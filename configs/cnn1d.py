@@ -35,7 +35,7 @@ def paper() -> ConfigDict:
 
 def best() -> ConfigDict:
     config = paper()
-    config.cpu_chunk = 8
+    config.cpu_chunk = config.cpu_predict_chunk = 1
     config.model.update(fold=5, readout="mean_max")
     config.data.validation_share = 0.0
     config.signal.update(denoising="none", z_score=False, background="auto")

@@ -1,38 +1,28 @@
 """The network of the 1D-CNN paper (its Table 3 and section 4.2)."""
 
+import itertools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from mwrjax.messages import choose
-from mwrjax.models.convolution import conv1d
+from mwrjax.models.convolution import Kernel3x3, Map, narrow_conv2d
+from mwrjax.models.sequential import one_at_a_time
 from mwrjax.signal.features import ten_features
-
-Map = Float[Array, "_rows _columns _channels"]
 
 _SUB_FRAMES = 20
 
 
-class FoldedConv(nn.Module):
-    """A 3 x 3 convolution (Eq. 17) of a map a few columns wide.
-
-    The columns fold into the channels and the kernel becomes a band matrix: more arithmetic, but one wide product.
-    """
-
+class ConvWeights(nn.Module):
+    channels: int
     features: int
-    columns: int
-    kept: int  # the columns of the output that are read
 
     @nn.compact
-    def __call__(self, x: Float[Array, "rows folded"]) -> Float[Array, "rows folded_features"]:
-        channels = x.shape[1] // self.columns
-        kernel = self.param("kernel", nn.initializers.he_normal(), (3, 3, channels, self.features))
-        band = np.stack([np.eye(self.columns, self.kept, k=1 - tap) for tap in range(3)]).astype(x.dtype)
-        folded = jnp.einsum("rtcf,tio->ricof", kernel, band).reshape(3, x.shape[1], -1)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return conv1d(x, folded) + jnp.tile(bias, self.kept)[None]
+    def __call__(self) -> tuple[Kernel3x3, Float[Array, "features"]]:
+        kernel = self.param("kernel", nn.initializers.he_normal(), (3, 3, self.channels, self.features))
+        return kernel, self.param("bias", nn.initializers.zeros, (self.features,))
 
 
 def as_matrix(window: Float[Array, "length channels"], fold: int) -> Map:
@@ -75,13 +65,21 @@ class CNN1D(nn.Module):
     @nn.compact
     def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
         x = choose("model.input", self.input, {"samples": as_matrix, "features": as_features})(window, self.fold)
-        (rows, columns, _), x = x.shape, x.reshape(len(x), -1)
-        for index, width in enumerate(self.widths):
-            unread = columns % 2 if index == len(self.widths) - 1 and self.pool == "average" else 0
-            x = nn.relu(FoldedConv(width, columns, columns - unread, name=f"conv_{index}")(x))  # Eq. 18
         pool = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})
-        x = pool(x.reshape(rows, -1, self.widths[-1]))
-        x = choose("model.readout", self.readout, READOUTS)(x)
+        readout = choose("model.readout", self.readout, READOUTS)
+
+        def convolved(weights: list[tuple[Kernel3x3, Array]], x: Map) -> Array:
+            columns = x.shape[1]
+            unread = columns % 2 if pool is average_pool else 0
+            for layer, (kernel, bias) in enumerate(weights, start=1):
+                kept = columns - unread if layer == len(weights) else columns
+                x = nn.relu(narrow_conv2d(x, kernel, kept) + bias[None, None])  # Eq. 17 and 18
+            return readout(pool(x))
+
+        sizes = itertools.pairwise((x.shape[2], *self.widths))
+        weights = [ConvWeights(*size, name=f"conv_{index}")() for index, size in enumerate(sizes)]
+        # The dense layer on a flattened map is too large to fetch for each window, so it needs a batch.
+        x = (one_at_a_time(convolved) if self.readout == "flatten" else convolved)(weights, x)
         for index, width in enumerate(self.dense):
             x = nn.relu(nn.Dense(width, name=f"dense_{index}")(x))
         return x

@@ -18,6 +18,7 @@ from absl import app, flags
 
 from benchmarks import timing
 from mwrjax.files import csv_bytes, read_json
+from mwrjax.training.journal import read_metrics
 
 _DATA = flags.DEFINE_string("data", None, "The folder with cwru/ and formats/.", required=True)
 _YARDSTICKS = flags.DEFINE_string("yardsticks", None, "The folder with the simulated yardsticks.", required=True)
@@ -25,6 +26,8 @@ _OUTPUT = flags.DEFINE_string("output", "runs/commands", "The folder for the inp
 _ONLY = flags.DEFINE_string(
     "only", "", "A regular expression that a row's name must match. Later rows need earlier runs."
 )
+
+Row = tuple[str, Callable[[], str], Callable[[], str] | None]  # a name, the arguments, and what came of them
 
 
 def _repeated(source: Path, rows: int, interval_s: float) -> Path:
@@ -83,7 +86,16 @@ def main(_: list[str]) -> None:
     def accuracy(run: str) -> Callable[[], str]:
         return lambda: f"test accuracy {read_json(out / run / 'results.json')['test_accuracy']:.1%}"
 
-    plan: list[tuple[str, Callable[[], str], Callable[[], str] | None]] = [
+    def pace(run: str) -> Callable[[], str]:
+        """From the second block of steps, the first that compiles nothing."""
+        return lambda: f"{1e3 * (second := read_metrics(out / run)[1])['seconds'] / (second['step'] / 2):.1f} ms a step"
+
+    def short_training(config: str, stage: str, block: int, more: str = "") -> Row:
+        run, steps = config.replace(":", "_"), f"--config.{stage}.steps={2 * block} --config.{stage}.log_every={block}"
+        arguments = f"train --config={config} --workdir={out}/{run} {steps} {more}"
+        return f"train {config}, {2 * block} steps", lambda: arguments, pace(run)
+
+    plan: list[Row] = [
         ("train --help", lambda: "train --help", None),
         (
             "train ms_informer, CWRU, 5 labels a class",
@@ -101,14 +113,10 @@ def main(_: list[str]) -> None:
             lambda: f"train --config=cnn1d {cwru} --workdir={out}/cnn1d",
             accuracy("cnn1d"),
         ),
-        (
-            "train ms_informer:paper, 40 steps",
-            lambda: (
-                f"train --config=ms_informer:paper --workdir={out}/paper --config.pretrain.steps=40 "
-                "--config.finetune.steps=0"
-            ),
-            None,
-        ),
+        short_training("ms_informer:paper", "pretrain", 20, "--config.finetune.steps=0"),
+        short_training("ms_informer", "finetune", 200),
+        short_training("cnn1d:paper", "finetune", 30),
+        short_training("ccla:paper", "train", 4),
         (
             "train ms_informer, rope c, all labels",
             lambda: (

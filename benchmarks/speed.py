@@ -26,7 +26,9 @@ from absl import app, flags
 _OUTPUT = flags.DEFINE_string("output", "runs/speed", "The folder for speed.json, speed.md and speed.png.")
 _ONLY = flags.DEFINE_string("only", "", "A regular expression that a case's description must match.")
 _SETS = flags.DEFINE_list("sets", ["headline", "sizes", "lengths"], "Which sets of cases to run.")
-_COMPILE = flags.DEFINE_list("compile", ["headline"], "The sets in which the twin also runs under torch.compile.")
+_COMPILE = flags.DEFINE_list(
+    "compile", None, "The sets in which the twin also runs under torch.compile: all on a CPU, the headline on a GPU."
+)
 _PREPARE = flags.DEFINE_float("prepare_seconds", 270, "When a case gives up on the compiled twins that are not ready.")
 
 _MOST_DIFFERENCE = 1e-3
@@ -192,8 +194,9 @@ def main(_: list[str]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch and the other cases need the GPU too
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     gpu = bool(shutil.which("nvidia-smi"))
+    compiled = _COMPILE.value if _COMPILE.present else ["headline"] if gpu else _SETS.value
     named = {
-        _describe(spec): (spec, name in _COMPILE.value)
+        _describe(spec): (spec, name in compiled)
         for name in reversed(_SETS.value)
         for spec in reversed(case_sets(gpu)[name])
     }

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from mwrjax import runtime
+from mwrjax.config.loading import resolved
+from mwrjax.data.windows import Windows
 from mwrjax.signal import augment
 from mwrjax.signal.spectrum import log_spectrum
 from mwrjax.tasks.classify import spectral
@@ -39,13 +41,13 @@ def test_the_discriminant_decides_as_scikit_learns(monkeypatch):
     rng, y = np.random.default_rng(0), np.arange(300) % 3
     x = (rng.normal(size=(300, 5)) + 0.5 * np.eye(5)[y]) @ rng.normal(size=(5, 5))
     expected = LinearDiscriminantAnalysis().fit(x, y).predict(x)
-    np.testing.assert_array_equal(spectral._discriminant(x, np.eye(3)[y]).argmax(1), expected)
+    np.testing.assert_array_equal(spectral._discriminant(x, np.eye(3)[y], x).argmax(1), expected)
 
 
 @pytest.mark.parametrize("counts", [(100, 100, 100), (360, 20, 20)])
 def test_one_label_a_class_finds_every_class_however_uneven(counts):
     y = np.repeat(np.arange(3), counts)
-    opinion = spectral.spectral_opinion(np.asarray(spectra_of(resonances(y))), with_first_labels(y, 1), 3)
+    opinion = spectral.spectral_opinion(np.asarray(spectra_of(resonances(y)), float), with_first_labels(y, 1), 3)
     assert min(np.mean(opinion[y == label].argmax(1) == label) for label in range(3)) >= 0.9
 
 
@@ -53,7 +55,17 @@ def test_the_spectrum_abstains_where_only_phase_tells_the_classes_apart():
     rng, y = np.random.default_rng(0), np.arange(200) % 2
     teeth = scipy.signal.sawtooth(np.arange(256) / 5 + rng.uniform(0, 7, (200, 1)))
     x = teeth * (1 - 2 * y[:, None]) + 0.1 * rng.normal(size=teeth.shape)
-    assert spectral.spectral_opinion(np.asarray(spectra_of(x[..., None])), with_first_labels(y, 10), 2) is None
+    assert spectral.spectral_opinion(np.asarray(spectra_of(x[..., None]), float), with_first_labels(y, 10), 2) is None
+
+
+@pytest.mark.parametrize(("by_level", "augmented"), [(False, True), (True, False)])
+def test_classes_that_differ_only_in_level_are_not_coloured(by_level, augmented):
+    y, config = np.arange(300) % 3, resolved("ms_informer")
+    x = resonances(0 * y) * 1.25 ** y[:, None, None] if by_level else resonances(2 * y)
+    train = Windows(np.float32(x / x.std()), with_first_labels(y, 10), y, y)
+    advice = spectral.advise(train, np.arange(30, 300), 3, config)
+    assert np.mean(advice.opinion.argmax(1) == y[30:]) > 0.85
+    assert advice.augmentations == (config.spectral.augmentations if augmented else ())
 
 
 @given(st.integers(0, 2**31 - 1))

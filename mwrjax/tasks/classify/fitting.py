@@ -4,30 +4,27 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from mwrjax.config import Settings
 from mwrjax.data.sources import UNLABELLED
 from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError
 from mwrjax.models.classifier import Classifier, build_classifier
-from mwrjax.signal.spectrum import band_levels, log_spectrum
-from mwrjax.tasks.classify import self_training
+from mwrjax.signal.spectrum import band_levels
+from mwrjax.tasks.classify import self_training, spectral
 from mwrjax.tasks.classify.conditioning import NetworkInput, background_tones, fit_scale
 from mwrjax.tasks.classify.familiarity import fit_familiarity
 from mwrjax.tasks.classify.flaw_shapes import fit_flaw_shapes
 from mwrjax.tasks.classify.objectives import Contrastive, Supervised
 from mwrjax.tasks.classify.parts import Parts
-from mwrjax.tasks.classify.self_training import Guesses, Probabilities
-from mwrjax.tasks.classify.spectral import spectral_opinion
+from mwrjax.tasks.classify.self_training import Guesses
 from mwrjax.tasks.classify.trained import Forward, TrainedClassifier, predict_chunks
 from mwrjax.training import loop
 from mwrjax.training.batching import cumulative, padded_rows
 from mwrjax.training.inference import map_rows
 from mwrjax.training.journal import Journal
 from mwrjax.training.run_folder import fingerprint
-
-_SPECTRA_PER_CLASS = 256
 
 
 def member_seeds(config: Settings) -> range:
@@ -67,18 +64,6 @@ def _with_encoder_of(pretrained: PyTree, params: PyTree) -> PyTree:
     return params | {"encoder": encoder}
 
 
-def _log_spectrum(_: None, x: Float[Array, "length channels"]) -> Float[Array, "bins"]:
-    return log_spectrum(x)
-
-
-def _spectral_opinion(train: Windows, pool: Int[np.ndarray, "pool"], classes: int) -> Probabilities | None:
-    """Of the pool. It is judged on the pool and on a bounded number of each class's labelled windows."""
-    labelled = [np.flatnonzero(train.y == label)[:_SPECTRA_PER_CLASS] for label in range(classes)]
-    judged = train.take(np.concatenate([pool, *labelled]))
-    opinion = spectral_opinion(map_rows(_log_spectrum, None, judged.x, 8), judged.y, classes)
-    return None if opinion is None else opinion[: len(pool)]
-
-
 def _finetune(
     config: Settings,
     model: Classifier,
@@ -93,9 +78,7 @@ def _finetune(
     chunks = predict_chunks(config, train.x.shape[1])
     unlabelled = np.flatnonzero(train.y == UNLABELLED)
     pool, share = self_training.evenly_thinned(unlabelled), min(plan.share, len(unlabelled) / len(train.y))
-    spectral = steady and (config.spectral.trust or config.spectral.augmentations)
-    opinion = _spectral_opinion(train, pool, model.classes) if spectral else None
-    more_augmentations = () if opinion is None else config.spectral.augmentations
+    opinion, more_augmentations = spectral.advise(train, pool, model.classes, config) if steady else spectral.Advice()
     stages = finetune_stages(config, model, len(train.y) - len(unlabelled), len(unlabelled), more_augmentations)
 
     def validate(params: PyTree) -> Float[np.ndarray, "members"]:

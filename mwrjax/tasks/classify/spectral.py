@@ -4,11 +4,20 @@ From one or two labels a network learns the labelled windows' own phases, and se
 back. A linear discriminant on the log spectrum cannot see phase, so it makes other mistakes, and far fewer.
 """
 
-import numpy as np
-from jaxtyping import Float, Int
+import dataclasses
+from typing import NamedTuple
 
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from mwrjax.config import Settings
 from mwrjax.data.sources import UNLABELLED
+from mwrjax.data.windows import Windows
+from mwrjax.signal.augment import compose
+from mwrjax.signal.spectrum import log_spectrum
 from mwrjax.tasks.classify.self_training import Probabilities, pseudo_labels, softmax, targets_and_weights
+from mwrjax.training.inference import map_rows
 
 Spectra = Float[np.ndarray, "windows bins"]
 Labels = Int[np.ndarray, "windows"]
@@ -19,26 +28,30 @@ _SHRINKAGE = 0.1
 _TEMPERATURE = 20  # neighbouring bins are not the independent witnesses that the discriminant takes them for
 _FOLDS = 3
 _TRUSTED_ACCURACY = 0.8
+_SURVIVING_SHARE = 0.9
+_LABELLED_PER_CLASS = 256
 
 
-def _discriminant(spectra: Spectra, memberships: Float[np.ndarray, "windows classes"]) -> Probabilities:
+def _discriminant(
+    spectra: Spectra, memberships: Float[np.ndarray, "windows classes"], judged: Spectra
+) -> Probabilities:
     """Linear discriminant analysis with weighted soft labels and equal priors."""
     mass, identity = memberships.sum(0), np.eye(spectra.shape[1])
     means = spectra.T @ memberships / np.maximum(mass, 1e-30)
     within = ((spectra.T * memberships.sum(1)) @ spectra - (means * mass) @ means.T) / mass.sum()
     floor = np.trace(within) / len(within) + 0.01
     directions = np.linalg.solve((1 - _SHRINKAGE) * within + _SHRINKAGE * floor * identity, means)
-    return softmax((spectra @ directions - 0.5 * (means * directions).sum(0)) / _TEMPERATURE)
+    return softmax((judged @ directions - 0.5 * (means * directions).sum(0)) / _TEMPERATURE)
 
 
 def _self_trained(spectra: Spectra, y: Labels, classes: int) -> Probabilities:
     pool = np.flatnonzero(y == UNLABELLED)
     targets, weights = targets_and_weights(y, classes, balanced=True)
-    probabilities = _discriminant(spectra, targets * weights[:, None])
+    probabilities = _discriminant(spectra, targets * weights[:, None], spectra)
     for kept in _KEPT_BY_ROUND if len(pool) else ():
         guessed = pseudo_labels(pool, probabilities[pool], kept, min(_POOL_SHARE, len(pool) / len(y)))
         targets, weights = targets_and_weights(y, classes, balanced=True, guessed=guessed)
-        probabilities = _discriminant(spectra, targets * weights[:, None])
+        probabilities = _discriminant(spectra, targets * weights[:, None], spectra)
     return probabilities
 
 
@@ -57,5 +70,47 @@ def _tells_classes_apart(spectra: Spectra, y: Labels, classes: int) -> bool:
 
 def spectral_opinion(spectra: Spectra, y: Labels, classes: int) -> Probabilities | None:
     """Each window's class probabilities, or None where the labels show that the spectrum is not enough."""
-    spectra = spectra - spectra.mean(0, dtype=np.float64)
     return _self_trained(spectra, y, classes) if _tells_classes_apart(spectra, y, classes) else None
+
+
+@dataclasses.dataclass(frozen=True)
+class _AugmentedSpectrum:
+    names: tuple[str, ...]
+    strengths: Settings
+
+    def __call__(self, _: None, row: tuple[Float[Array, "length channels"], Int[Array, ""]]) -> Float[Array, "bins"]:
+        window, seed = row
+        return log_spectrum(compose(self.names, self.strengths.to_dict())(jax.random.key(seed), window))
+
+
+def _spectra(windows: Windows, names: tuple[str, ...], strengths: Settings, draw: int = 0) -> Spectra:
+    seeds = np.arange(len(windows.x), dtype=np.int32) + draw * len(windows.x)
+    return map_rows(_AugmentedSpectrum(names, strengths), None, (windows.x, seeds), 8).astype(np.float64)
+
+
+def _classes_survive(windows: Windows, classes: int, names: tuple[str, ...], strengths: Settings) -> bool:
+    """Whether augmented windows can still be told apart. Classes that differ only a little in level cannot."""
+    fitted, judged = (_spectra(windows, names, strengths, draw) for draw in range(2))
+    targets, weights = targets_and_weights(windows.y, classes, balanced=True)
+    right = _discriminant(fitted, targets * weights[:, None], judged).argmax(1) == windows.y
+    return bool(np.average(right, weights=weights) >= _SURVIVING_SHARE)
+
+
+class Advice(NamedTuple):
+    opinion: Probabilities | None = None  # of the pool
+    augmentations: tuple[str, ...] = ()  # that are safe for these classes
+
+
+def advise(train: Windows, pool: Int[np.ndarray, "pool"], classes: int, config: Settings) -> Advice:
+    """`train` holds network inputs, and `pool` lists unlabelled ones."""
+    names = config.spectral.augmentations
+    if not (config.spectral.trust or names):
+        return Advice()
+    labelled = (np.flatnonzero(train.y == label)[:_LABELLED_PER_CLASS] for label in range(classes))
+    judged = train.take(np.concatenate([pool, *labelled]))
+    opinion = spectral_opinion(_spectra(judged, (), config.augment), judged.y, classes)
+    if opinion is None:
+        return Advice()
+    guessed = judged._replace(y=np.where(judged.y == UNLABELLED, opinion.argmax(1), judged.y))
+    safe = names and _classes_survive(guessed, classes, names, config.augment)
+    return Advice(opinion[: len(pool)], names if safe else ())

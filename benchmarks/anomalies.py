@@ -46,6 +46,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ccla, residual only, one lag": ("ccla", {"model.name": "none", "rowwise.lags": 1}),
     "ccla, residual only, no cycle": ("ccla", {"model.name": "none", "rowwise.longest_cycle": 0}),
     "ccla, residual only, no persistence": ("ccla", {"model.name": "none", "rowwise.persistence": 0}),
+    "ccla, residual only, no squares": ("ccla", {"model.name": "none", "rowwise.squares_from": 0}),
     "Mahalanobis": ("baseline:mahalanobis", _STRICT),
     "PCA": ("baseline:pca", _STRICT),
     "ccla:paper": ("ccla:paper", {}),
@@ -92,7 +93,7 @@ def _figures(scores: list[np.ndarray], alarms: list[np.ndarray], truths: list[np
     return {
         "average precision": round(float(np.mean(precisions)), 3),
         "of every second machine": round(np.mean(precisions[1::2]), 3) if len(precisions) > 1 else None,
-        "F1": round(2 * (alarm & truth).sum() / (alarm.sum() + truth.sum()), 3),
+        "F1": round(float(2 * (alarm & truth).sum() / (alarm.sum() + truth.sum())), 3),
         "healthy rows in alarm": f"{alarm[~truth].mean():.1%}",
     }
 

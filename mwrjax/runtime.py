@@ -14,7 +14,7 @@ _FUSION_IS_FAULTY = jaxlib.version.__version_info__ < (0, 12)
 _MOST_CPU_DEVICES = 8  # past this, a batch of 32 leaves each device too little work
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -28,7 +28,7 @@ def setup(cpu_devices: int | None = None) -> None:
         os.environ["XLA_FLAGS"] = f"{flags} --{_FUSION_OPTION}=-reduce"
     chosen_by_user = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags
     if cpu_devices or not chosen_by_user:
-        jax.config.update("jax_num_cpu_devices", cpu_devices or min(_cores(), _MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", cpu_devices or min(cores(), _MOST_CPU_DEVICES))
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("mwrjax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
@@ -50,6 +50,6 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     compiler: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has it; XLA's default is 256
     if _FUSION_IS_FAULTY:
         compiler[_FUSION_OPTION] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    if jax.config.values["jax_num_cpu_devices"] >= _cores():  # no core is left to share an operation with
+    if jax.config.values["jax_num_cpu_devices"] >= cores():  # no core is left to share an operation with
         compiler["xla_cpu_multi_thread_eigen"] = False
     return jax.jit(function, compiler_options=compiler, **options)

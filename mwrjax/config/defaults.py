@@ -113,6 +113,7 @@ def detector(**model: Any) -> ConfigDict:
                 "smoothing": placeholder(int),
                 "longest_cycle": 0,
                 "persistence": 0,
+                "squares_from": 0,
             },
             "alarm": {"false_rate": 0.001, "margin": 0.0, "merge_steps": placeholder(int)},
             "train": _stage(run=8),

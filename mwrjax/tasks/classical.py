@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from mwrjax import runtime
 from mwrjax.config import Settings
 from mwrjax.data.sources import UNLABELLED
 from mwrjax.messages import UserError, choose, collected_notices, import_extra
@@ -30,7 +31,7 @@ def _estimator(name: str, seed: int) -> Any:
 
     if name == "minirocket":
         aeon = import_extra("aeon.classification.convolution_based", "benchmark")
-        return aeon.MiniRocketClassifier(random_state=seed, n_jobs=-1)
+        return aeon.MiniRocketClassifier(random_state=seed, n_jobs=runtime.cores())
     makers: dict[str, Callable[[], Any]] = {
         "naive_bayes": naive_bayes.GaussianNB,
         "svm": lambda: svm.SVC(kernel="rbf", tol=1e-3),

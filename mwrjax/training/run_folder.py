@@ -100,7 +100,7 @@ def read_config(folder: Path) -> Settings:
 def _from_format_1(config: dict[str, Any]) -> dict[str, Any]:
     """Format 2 added config keys. These values of them do what format 1 did."""
     if config["task"] == "detect":
-        return config | {"rowwise": config["rowwise"] | {"longest_cycle": 0, "persistence": 0}}
+        return config | {"rowwise": config["rowwise"] | {"longest_cycle": 0, "persistence": 0, "squares_from": 0}}
     return config | {
         "model": ({"stride": 32} if config["model"]["name"] == "lstm" else {}) | config["model"],
         "gpu_predict_chunk": 256,

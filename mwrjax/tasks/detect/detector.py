@@ -32,7 +32,8 @@ def build_rowwise(settings: Settings, steps: int) -> Residual | Projection | Non
     if settings.name != "residual":
         return Projection(settings.name, settings.smoothing or int(np.clip(steps**0.5 / 5, 5, 100)))
     spans = tuple(span for span in settings.spans if span <= steps // 6) or (min(settings.spans),)
-    return Residual(min(settings.lags, max(steps // 40, 1)), settings.ridge, spans)
+    squares = 0 < settings.squares_from <= steps
+    return Residual(min(settings.lags, max(steps // 40, 1)), settings.ridge, spans, squares)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,11 +19,10 @@ _SHIFT_SHARE = 0.7
 _USUAL_TAIL = 8  # about the 99.9th percentile of the evidence on white noise
 
 
-def _lagged(z: np.ndarray, lags: int) -> np.ndarray:
-    """For each row from `lags` on: itself, the rows before it, and a one."""
-    return np.concatenate(
-        [*(z[lags - lag : len(z) - lag] for lag in range(lags + 1)), np.ones((len(z) - lags, 1))], axis=1
-    )
+def _regressors(z: np.ndarray, lags: int, squares: bool) -> np.ndarray:
+    """For each row from `lags` on: itself, the rows before it, perhaps the squares of the last of those, and a one."""
+    rows = [z[lags - lag : len(z) - lag] for lag in range(lags + 1)]
+    return np.concatenate([*rows, *([rows[1] ** 2] if squares else []), np.ones((len(z) - lags, 1))], axis=1)
 
 
 def _residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) -> Float[np.ndarray, "inputs channels"]:
@@ -53,13 +52,13 @@ def _shifted(mean: Rows, shifts: Float[Array, "channels channels"]) -> Bool[Arra
     return (explained >= explained.max(1, keepdims=True)) & (explained > _SHIFT_SHARE * (mean**2).sum(1, keepdims=True))
 
 
-def _shift_patterns(weights: np.ndarray, residuals: np.ndarray) -> dict[str, np.ndarray]:
+def _shift_patterns(linear_weights: np.ndarray, residuals: np.ndarray) -> dict[str, np.ndarray]:
     """What whitens the residuals' trailing mean, and the direction in which a level shift of each channel moves it."""
     channels = residuals.shape[1]
     means = residuals[: len(residuals) // _NAMING_STEPS * _NAMING_STEPS].reshape(-1, _NAMING_STEPS, channels).mean(1)
     prior = channels * np.eye(channels) / _NAMING_STEPS  # white noise, for want of rows
     whitening = np.linalg.inv(np.linalg.cholesky((means.T @ means + prior) / (len(means) + channels))).T
-    shifts = (weights[:-1].reshape(-1, channels, channels).sum(0) @ whitening).T
+    shifts = (linear_weights.reshape(-1, channels, channels).sum(0) @ whitening).T
     return {"whitening": whitening, "shifts": shifts / np.linalg.norm(shifts, axis=0).clip(1e-30)}
 
 
@@ -74,6 +73,7 @@ class Residual:
     lags: int
     ridge: float
     spans: tuple[int, ...]
+    squares: bool  # heat and drag grow with the square of a current or a speed
 
     @property
     def history(self) -> int:
@@ -114,8 +114,10 @@ class Residual:
     def __call__(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Rows]:
         values, age = block
         z = (values - state["mean"][None]) / state["spread"][None]
-        weights = state["weights"][:-1].reshape(self.lags + 1, z.shape[1], -1)
-        terms = (jnp.matmul(delayed(z, age, lag), kernel, precision="highest") for lag, kernel in enumerate(weights))
+        rows = [delayed(z, age, lag) for lag in range(self.lags + 1)]
+        rows += [rows[1] ** 2] if self.squares else []
+        kernels = state["weights"][:-1].reshape(len(rows), z.shape[1], -1)
+        terms = (jnp.matmul(row, kernel, precision="highest") for row, kernel in zip(rows, kernels, strict=True))
         residual = sum(terms, state["weights"][-1:])
         score, blame = self.judge(state, (residual, age))
         # A frozen or shifted channel can upset its neighbours' prediction more than its own, so it is named first.
@@ -137,7 +139,8 @@ class Residual:
         ]
 
         def inputs(rows: slice) -> np.ndarray:
-            return _lagged(z[rows.start - self.lags : rows.stop], self.lags) * (steps.age[rows, None] >= self.lags)
+            regressors = _regressors(z[rows.start - self.lags : rows.stop], self.lags, self.squares)
+            return regressors * (steps.age[rows, None] >= self.lags)
 
         grams = [sum(part.T @ part for part in map(inputs, fold)) for fold in folds]
         residuals, whole = np.zeros_like(z), np.sum(grams, axis=0)
@@ -158,7 +161,7 @@ class Residual:
             "centre": np.array([np.median(part[::7], axis=0) for part in statistics]).reshape(-1, 2, channels),
             "scale": np.maximum([part.std(0, dtype=np.float64) for part in statistics], least).reshape(-1, 2, channels),
         }
-        state |= _shift_patterns(state["weights"], sample.values)
+        state |= _shift_patterns(state["weights"][: (self.lags + 1) * channels], sample.values)
         state = {name: value.astype(np.float32) for name, value in state.items()}
         (evidence,) = over_steps(self.evidence, state, sample, self.history)
         spikiness = np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL

@@ -1,4 +1,4 @@
-"""The factors on the residual's score: the comparison with the last cycle, and persistence."""
+"""What the conditional residual adds where the data supports it: the last cycle, persistence and squares."""
 
 import numpy as np
 import pytest
@@ -70,3 +70,19 @@ def test_persistence_rewards_a_long_rise_and_not_a_peak():
     assert factor[:3000].max() < 1.03
     assert factor[3256:3500].tolist() == [1.25] * 244
     assert persistence.fit(healthy[:1000], age[:1000]) is None
+
+
+def test_heat_that_grows_with_the_square_of_a_current_is_no_fault():
+    def motor(count, seed, surge=0):
+        rng = np.random.default_rng(seed)
+        current = rng.normal(size=count)
+        current[500:520] += surge
+        return np.stack([current, current, -current, np.roll(current, 1) ** 2], 1) + 0.1 * rng.normal(size=(count, 4))
+
+    rows, reference = loaded(motor(5000, 0))
+    alarms = []
+    for squares_from in (4096, 0):
+        config = resolved("ccla", {"model.name": "none", "rowwise.squares_from": squares_from})
+        fitted = fit_detector(config, rows, tuple("abcd"), reference, False, Journal())[0]
+        alarms.append((Scorer(fitted)(loaded(motor(700, 1, surge=3), reference)[0]).score > fitted.threshold).any())
+    assert alarms == [False, True]

@@ -81,7 +81,8 @@ def claimed(folder: Path, config: Settings, data_fingerprint: str) -> Iterator[N
 
 def require_same_config(folder: Path, config: Settings) -> None:
     before, now = flattened(read_config(folder).to_dict()), flattened(config.to_dict())
-    if changed := [key for key in sorted(before | now) if before.get(key) != now.get(key)]:
+    keys = sorted((before | now).keys() - {"gpu_predict_chunk"})  # a run that ran out of memory resumes with less
+    if changed := [key for key in keys if before.get(key) != now.get(key)]:
         raise UserError(f"{folder} holds a run with another config ({listed(changed, 4)}): choose another --workdir.")
 
 

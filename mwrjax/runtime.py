@@ -50,6 +50,6 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     compiler: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has it; XLA's default is 256
     if _FUSION_IS_FAULTY:
         compiler[_FUSION_OPTION] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    if jax.config.values["jax_num_cpu_devices"] >= cores():  # no core is left to share an operation with
+    elif jax.config.values["jax_num_cpu_devices"] >= cores():  # from 0.12, even tiny operations would wait for a thread
         compiler["xla_cpu_multi_thread_eigen"] = False
     return jax.jit(function, compiler_options=compiler, **options)

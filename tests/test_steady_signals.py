@@ -63,8 +63,8 @@ def test_classes_that_differ_only_in_level_are_not_coloured(by_level, augmented)
     y, config = np.arange(300) % 3, resolved("ms_informer")
     x = resonances(0 * y) * 1.25 ** y[:, None, None] if by_level else resonances(2 * y)
     train = Windows(np.float32(x / x.std()), with_first_labels(y, 10), y, y)
-    advice = spectral.advise(train, np.arange(30, 300), 3, config)
-    assert np.mean(advice.opinion.argmax(1) == y[30:]) > 0.85
+    advice = spectral.advise(train, 3, config)
+    assert np.mean(advice.opinion.argmax(1) == y) > 0.85
     assert advice.augmentations == (config.spectral.augmentations if augmented else ())
 
 

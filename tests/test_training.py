@@ -176,9 +176,19 @@ def test_a_member_is_the_run_of_its_own_seed():
 
 def test_pseudo_labels_do_not_assume_equal_classes():
     probabilities = np.r_[np.tile([0.9, 0.1], (90, 1)), np.tile([0.2, 0.8], (10, 1))]
-    _, targets, weights, _ = self_training.pseudo_labels(np.arange(100), probabilities, kept=0.5, share=1)
-    assert np.bincount(targets.argmax(1)[weights > 0]).tolist() == [45, 5]
-    assert weights[:90].sum() == pytest.approx(weights[90:].sum())
+    guessed = self_training.pseudo_labels(np.arange(100), probabilities, kept=0.5, share=0.8)
+    assert np.bincount(guessed.targets.argmax(1)).tolist() == [45, 5]
+    y = np.r_[np.full(100, -1), np.repeat([0, 1], 10)]
+    _, weights = self_training.targets_and_weights(y, 2, balanced=True, guessed=guessed)
+    assert [part.sum() for part in np.split(weights, [90, 100, 110])] == pytest.approx([0.8, 1 / 3, 0.2, 2 / 3])
+
+
+def test_labelled_neighbours_keep_a_rare_class_from_being_swamped():
+    rng, y = np.random.default_rng(0), np.r_[np.full(203, -1), np.repeat([0, 1], 10)]
+    truth = np.r_[np.zeros(200, int), np.ones(3, int), y[203:]]
+    embeddings = rng.normal(size=(223, 2)) + 8 * truth[:, None]
+    spread = self_training.propagated(0.2 + 0.6 * np.eye(2)[truth], embeddings, y, 0.98)
+    assert spread.argmax(1).tolist() == truth.tolist()
 
 
 def doubled(factor, row):

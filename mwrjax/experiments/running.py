@@ -13,7 +13,7 @@ from mwrjax.config import Settings
 from mwrjax.data import telemetry
 from mwrjax.experiments.trials import Trial, cells
 from mwrjax.files import write_text
-from mwrjax.messages import collected_notices, notice
+from mwrjax.messages import UserError, collected_notices, notice
 from mwrjax.tasks.classical import fit_classical
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.run import assess, read_parts
@@ -93,7 +93,8 @@ def run_trials(
                 else:
                     train(group[0].config, inputs, SweepJournal(folders[0], folder, tensorboard))
             except Exception as error:  # whatever a user's own model raises, the other trials go on
-                message = f"{type(error).__name__}: {error}".partition("\n")[0]
+                kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+                message = f"{kind}{error}".partition("\n")[0]
                 notice(f"{group[0].name} failed. {message}")
                 for own in folders:
                     write_text(own / "error.txt", message + "\n")

@@ -76,10 +76,10 @@ def _finetune(
     """`train` and `validation` hold network inputs."""
     forward, plan = Forward(model, config.precision), config.selftrain
     chunks = predict_chunks(config, train.x.shape[1])
-    unlabelled = np.flatnonzero(train.y == UNLABELLED)
-    pool, share = self_training.evenly_thinned(unlabelled), min(plan.share, len(unlabelled) / len(train.y))
-    opinion, more_augmentations = spectral.advise(train, pool, model.classes, config) if steady else spectral.Advice()
-    stages = finetune_stages(config, model, len(train.y) - len(unlabelled), len(unlabelled), more_augmentations)
+    pool, anchors = self_training.pool_and_anchors(train.y)
+    judged, unlabelled = train.take(np.concatenate([pool, anchors])), int(np.count_nonzero(train.y == UNLABELLED))
+    opinion, more_augmentations = spectral.advise(judged, model.classes, config) if steady else spectral.Advice()
+    stages = finetune_stages(config, model, len(train.y) - unlabelled, unlabelled, more_augmentations)
 
     def validate(params: PyTree) -> Float[np.ndarray, "members"]:
         assert validation is not None
@@ -89,17 +89,17 @@ def _finetune(
     def guesses(index: int, params: PyTree) -> Iterator[Guesses | None]:
         """For each member."""
         if index == 0:  # without rounds to come, the pool serves an encoder's own loss
-            blank = Guesses(pool, np.zeros((len(pool), model.classes)), np.ones(len(pool)), share)
+            blank = Guesses(pool, None, min(plan.share, unlabelled / len(train.y)))
             yield from [None if plan.rounds else blank] * config.members
             return
         kept = np.linspace(plan.last_kept, plan.first_kept, len(stages) - 1)[-index]
-        logits, embeddings = map_rows(forward, params, train.x[pool], *chunks)
+        logits, embeddings = map_rows(forward, params, judged.x, *chunks)
         for member in range(config.members):
             belief = self_training.softmax(logits[:, member])
-            belief = self_training.propagated(belief, embeddings[:, member], plan.propagation)
+            belief = self_training.propagated(belief, embeddings[:, member], judged.y, plan.propagation)
             if opinion is not None:
                 belief += config.spectral.trust * (opinion - belief)
-            yield self_training.pseudo_labels(pool, belief, kept, share)
+            yield self_training.pseudo_labels(pool, belief[: len(pool)], kept, plan.share)
 
     data, seeds = {"x": padded_rows(train.x)}, member_seeds(config)
     for index, stage in enumerate(stages):

@@ -11,6 +11,7 @@ from mwrjax.training.batching import cumulative, padded_rows
 Probabilities = Float[np.ndarray, "windows classes"]
 
 _MOST_PSEUDO_LABELS = 8192  # the neighbour search is quadratic in this
+_ANCHORS_PER_CLASS = 256
 _NEIGHBOURS = 12
 _PROPAGATION_STEPS = 12
 _SHARPENING = 4
@@ -20,13 +21,15 @@ class Guesses(NamedTuple):
     """Targets for unlabelled windows."""
 
     rows: Int[np.ndarray, "pool"]
-    targets: Float[np.ndarray, "pool classes"]
-    weights: Float[np.ndarray, "pool"]
-    share: float  # of each batch
+    targets: Float[np.ndarray, "pool classes"] | None  # None where they serve only an encoder's own loss
+    share: float  # of each batch, at most
 
 
-def evenly_thinned(rows: Int[np.ndarray, "rows"]) -> Int[np.ndarray, "fewer"]:
-    return rows[:: max(-(-len(rows) // _MOST_PSEUDO_LABELS), 1)]
+def pool_and_anchors(y: Int[np.ndarray, "windows"]) -> tuple[Int[np.ndarray, "pool"], Int[np.ndarray, "anchors"]]:
+    """A bounded number of unlabelled windows, evenly spread, and of each class's labelled ones."""
+    unlabelled = np.flatnonzero(y == UNLABELLED)
+    anchors = [np.flatnonzero(y == label)[:_ANCHORS_PER_CLASS] for label in np.unique(y[y != UNLABELLED])]
+    return unlabelled[:: max(-(-len(unlabelled) // _MOST_PSEUDO_LABELS), 1)], np.concatenate(anchors)
 
 
 def softmax(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "... classes"]:
@@ -34,18 +37,25 @@ def softmax(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "... 
 
 
 def propagated(
-    probabilities: Probabilities, embeddings: Float[np.ndarray, "windows embedding"], strength: float
+    probabilities: Probabilities,
+    embeddings: Float[np.ndarray, "windows embedding"],
+    y: Int[np.ndarray, "windows"],
+    strength: float,
 ) -> Probabilities:
-    """Lets each window's nearest neighbours outvote it, so that a cluster ends up with one label."""
+    """Lets each window's nearest neighbours outvote it, so that a cluster ends up with one label.
+
+    Labelled windows vote and are never outvoted: a class that is rare in the pool would otherwise be swamped.
+    """
     if not strength:
         return probabilities
     from sklearn.neighbors import NearestNeighbors
 
     search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(embeddings)), algorithm="brute")
     neighbours = search.fit(embeddings).kneighbors(embeddings, return_distance=False)
-    spread = probabilities
+    unlabelled = (y == UNLABELLED)[:, None]
+    spread = own = np.where(unlabelled, probabilities, np.eye(probabilities.shape[1])[y])
     for _ in range(_PROPAGATION_STEPS):
-        spread = (1 - strength) * probabilities + strength * spread[neighbours].mean(1)
+        spread = own + strength * unlabelled * (spread[neighbours].mean(1) - own)
     return spread
 
 
@@ -54,26 +64,34 @@ def pseudo_labels(pool: Int[np.ndarray, "pool"], probabilities: Probabilities, k
 
     Nothing assumes that the classes are equally common: a class gets the windows that it is predicted for.
     """
-    predicted, weights = probabilities.argmax(1), np.zeros(len(probabilities))
+    predicted, chosen = probabilities.argmax(1), np.zeros(len(pool), bool)
     for label in np.unique(predicted):
         rows = np.flatnonzero(predicted == label)
-        surest = rows[np.argsort(-probabilities[rows, label], kind="stable")[: int(np.ceil(kept * len(rows)))]]
-        weights[surest] = 1 / len(surest)
-    sharpened = probabilities**_SHARPENING
-    return Guesses(pool, sharpened / sharpened.sum(1, keepdims=True), weights, share)
+        chosen[rows[np.argsort(-probabilities[rows, label], kind="stable")[: int(np.ceil(kept * len(rows)))]]] = True
+    sharpened = probabilities[chosen] ** _SHARPENING
+    return Guesses(pool[chosen], sharpened / sharpened.sum(1, keepdims=True), share)
 
 
 def targets_and_weights(
     y: Int[np.ndarray, "windows"], classes: int, balanced: bool, guessed: Guesses | None = None
 ) -> tuple[Float[np.ndarray, "windows classes"], Float[np.ndarray, "windows"]]:
-    labelled = np.flatnonzero(y != UNLABELLED)
+    """Guesses share their class's weight with its labels, and none of them counts for more than a label."""
+    rows = np.flatnonzero(y != UNLABELLED)
     weights, targets = np.zeros(len(y)), np.zeros((len(y), classes), np.float32)
-    weights[labelled] = 1 / np.bincount(y[labelled])[y[labelled]] if balanced else 1
-    targets[labelled, y[labelled]] = 1
-    if guessed and guessed.share and len(guessed.rows):
-        weights *= (1 - guessed.share) / weights.sum()
-        weights[guessed.rows] = guessed.share * guessed.weights / guessed.weights.sum()
-        targets[guessed.rows] = guessed.targets
+    labels = np.bincount(y[rows], minlength=classes).clip(1)
+    class_weights = np.ones(classes) if balanced else labels
+    weights[rows], targets[rows, y[rows]] = (class_weights / labels)[y[rows]], 1
+    if guessed is None or not len(guessed.rows):
+        return targets, weights
+    if guessed.targets is None:
+        weights[guessed.rows] = class_weights.sum() * guessed.share / (1 - guessed.share) / len(guessed.rows)
+        return targets, weights
+    predicted = guessed.targets.argmax(1)
+    guesses = np.bincount(predicted, minlength=classes)
+    shares = np.minimum(guessed.share, guesses / (guesses + labels))
+    weights[rows] *= 1 - shares[y[rows]]
+    weights[guessed.rows] = (class_weights * shares)[predicted] / guesses[predicted]
+    targets[guessed.rows] = guessed.targets
     return targets, weights
 
 

@@ -29,7 +29,6 @@ _TEMPERATURE = 20  # neighbouring bins are not the independent witnesses that th
 _FOLDS = 3
 _TRUSTED_ACCURACY = 0.8
 _SURVIVING_SHARE = 0.9
-_LABELLED_PER_CLASS = 256
 
 
 def _discriminant(
@@ -49,7 +48,7 @@ def _self_trained(spectra: Spectra, y: Labels, classes: int) -> Probabilities:
     targets, weights = targets_and_weights(y, classes, balanced=True)
     probabilities = _discriminant(spectra, targets * weights[:, None], spectra)
     for kept in _KEPT_BY_ROUND if len(pool) else ():
-        guessed = pseudo_labels(pool, probabilities[pool], kept, min(_POOL_SHARE, len(pool) / len(y)))
+        guessed = pseudo_labels(pool, probabilities[pool], kept, _POOL_SHARE)
         targets, weights = targets_and_weights(y, classes, balanced=True, guessed=guessed)
         probabilities = _discriminant(spectra, targets * weights[:, None], spectra)
     return probabilities
@@ -97,20 +96,18 @@ def _classes_survive(windows: Windows, classes: int, names: tuple[str, ...], str
 
 
 class Advice(NamedTuple):
-    opinion: Probabilities | None = None  # of the pool
+    opinion: Probabilities | None = None
     augmentations: tuple[str, ...] = ()  # that are safe for these classes
 
 
-def advise(train: Windows, pool: Int[np.ndarray, "pool"], classes: int, config: Settings) -> Advice:
-    """`train` holds network inputs, and `pool` lists unlabelled ones."""
+def advise(judged: Windows, classes: int, config: Settings) -> Advice:
+    """For network inputs, labelled and not."""
     names = config.spectral.augmentations
     if not (config.spectral.trust or names):
         return Advice()
-    labelled = (np.flatnonzero(train.y == label)[:_LABELLED_PER_CLASS] for label in range(classes))
-    judged = train.take(np.concatenate([pool, *labelled]))
     opinion = spectral_opinion(_spectra(judged, (), config.augment), judged.y, classes)
     if opinion is None:
         return Advice()
     guessed = judged._replace(y=np.where(judged.y == UNLABELLED, opinion.argmax(1), judged.y))
     safe = names and _classes_survive(guessed, classes, names, config.augment)
-    return Advice(opinion[: len(pool)], names if safe else ())
+    return Advice(opinion, names if safe else ())

@@ -16,7 +16,7 @@ from mwrjax.cli.main import run
 from mwrjax.config import flattened
 from mwrjax.config.loading import resolved
 from mwrjax.training import run_folder
-from tests.conftest import command, flags
+from tests.conftest import ROOT, command, flags
 
 NAMES = ["<script>alert(1)</script>", "=cmd()", "$x^$", "断丝"]
 
@@ -178,8 +178,11 @@ def test_a_measured_mat_file_is_labelled_from_its_drive_end_channel(shared, tmp_
     assert (pd.read_csv(tmp_path / "a.csv").label == "IR007").mean() > 0.9
 
 
-@pytest.mark.parametrize("method", ["ms_informer", "cnn1d", "ccla"])
-def test_a_stored_run_opens_whole_and_gives_the_same_results(stored, tmp_path, method):
+@pytest.mark.parametrize(
+    "config", sorted(ROOT.glob("tests/stored_runs/*/*/config.json")), ids=lambda path: "/".join(path.parts[-3:-1])
+)
+def test_a_stored_run_opens_whole_and_gives_the_same_results(config, tmp_path):
+    stored, method = config.parents[1], config.parent.name
     workdir = shutil.copytree(stored / method, tmp_path / "run")
     command("report", workdir=workdir)
     if method == "ccla":

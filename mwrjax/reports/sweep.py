@@ -8,6 +8,7 @@ import numpy as np
 from mwrjax.experiments.statistics import ResultTable, by_cell, main_figure, result_tables
 from mwrjax.experiments.sweep_folder import SweepResults, gather
 from mwrjax.files import read_json, write_text
+from mwrjax.messages import listed
 from mwrjax.reports import page
 from mwrjax.reports.classification import draw_decision_surface
 from mwrjax.reports.figures import class_colours, figure, legend
@@ -125,7 +126,10 @@ def write_sweep_report(folder: Path) -> tuple[str, str]:
     if main:
         _plot(blocks, results, "seconds", "Run time, s", factor=1)
     _surfaces(blocks, folder, results)
-    failures = [f"{row['trial']} failed. {row['error']}" for row in results.rows if "error" in row]
+    failures = [
+        f"{listed((row['trial'] for row in results.rows if row.get('error') == error), 3)} failed. {error}"
+        for error in dict.fromkeys(row["error"] for row in results.rows if "error" in row)
+    ]
     page.write_page(
         folder / "report.html",
         f"mwrjax sweep: {results.name}",

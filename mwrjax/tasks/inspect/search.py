@@ -149,8 +149,8 @@ class Search:
         centres, health = np.array([proposal.place for proposal in proposals]), own[:, self.healthy].sum(1)
         lonely = (np.abs(centres[:, None] - centres[sure]) < length).sum(1) <= np.array(sure)
         is_flaw = ((health < 0.5) & shows) | ((health < _SURE_FLAW) & lonely & self.healthy.any())
-        fields = centres, labels, reported[np.arange(len(labels)), labels], is_flaw, unfamiliar
-        return list(map(Finding, *(field.tolist() for field in fields)))
+        fields = [centres, labels, reported[np.arange(len(labels)), labels], is_flaw, unfamiliar]
+        return [Finding(*(value.item() for value in values)) for values in zip(*fields, strict=True)]
 
     def __call__(self, signal: Signal) -> tuple[list[Finding], Int[np.ndarray, "windows 2"]]:
         """Every place that was judged, and the spans of the unfamiliar windows."""

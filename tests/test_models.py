@@ -13,10 +13,11 @@ from mwrjax.data import telemetry
 from mwrjax.data.sources import window_source
 from mwrjax.data.telemetry import array_feed
 from mwrjax.data.windows import levelled
-from mwrjax.models.cnn1d import CNN1D, FoldedConv
+from mwrjax.models.cnn1d import CNN1D
 from mwrjax.models.conv_lstm import ConvLSTM
-from mwrjax.models.convolution import conv1d, conv2d
+from mwrjax.models.convolution import conv1d, conv2d, narrow_conv2d
 from mwrjax.models.losses import nt_xent
+from mwrjax.models.sequential import one_at_a_time
 from mwrjax.tasks.classify.fitting import fit_classifier
 from mwrjax.tasks.classify.parts import make_parts
 from mwrjax.tasks.detect.detector import Scorer, fit_detector
@@ -57,12 +58,32 @@ def test_the_scanned_conv_lstm_equals_a_plain_float64_loop():
 
 
 @jax.default_matmul_precision("highest")
+@pytest.mark.parametrize(("columns", "kept", "channels"), [(5, 5, 2), (5, 5, 16), (5, 4, 32), (2, 2, 16), (10, 10, 16)])
+def test_a_narrow_convolution_equals_scipys_by_either_method(columns, kept, channels):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(11, columns, channels)), rng.normal(size=(3, 3, channels, 4)) / (9 * channels) ** 0.5
+    ours = narrow_conv2d(jnp.array(x), jnp.array(kernel), kept)
+    np.testing.assert_allclose(ours, correlate2d(x, kernel)[:, :kept], atol=5e-5)
+
+
+def test_running_examples_in_turn_changes_no_value_or_gradient():
+    def layers(weights, x):
+        return jnp.tanh(x @ weights)
+
+    def loss_and_gradients(function):
+        def loss(weights, batch):
+            return (jax.vmap(function, (None, 0))(weights, batch) ** 2).sum()
+
+        return runtime.jit(jax.value_and_grad(loss, (0, 1)))(*np.random.default_rng(0).normal(size=(2, 3, 3)))
+
+    plain, in_turn = (jax.tree.leaves(loss_and_gradients(each)) for each in (layers, one_at_a_time(layers)))
+    for expected, ours in zip(plain, in_turn, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+@jax.default_matmul_precision("highest")
 def test_the_convolutions_equal_independent_ones():
     x, kernel = RNG.normal(size=(11, 5, 2)).astype("float32"), RNG.normal(size=(3, 3, 2, 4)).astype("float32")
-    folded = FoldedConv(4, 5, 5).apply(
-        {"params": {"kernel": jnp.array(kernel), "bias": jnp.zeros(4)}}, jnp.array(x.reshape(11, -1))
-    )
-    np.testing.assert_allclose(folded.reshape(11, 5, 4), correlate2d(x, kernel), atol=1e-5)
     np.testing.assert_allclose(
         conv2d(jnp.array(x[None]), jnp.array(kernel), 2)[0], correlate2d(x, kernel)[::2, ::2], atol=1e-5
     )

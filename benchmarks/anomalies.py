@@ -92,7 +92,7 @@ def _figures(scores: list[np.ndarray], alarms: list[np.ndarray], truths: list[np
     alarm, truth = np.concatenate(alarms), np.concatenate(truths)
     return {
         "average precision": round(float(np.mean(precisions)), 3),
-        "of every second machine": round(np.mean(precisions[1::2]), 3) if len(precisions) > 1 else None,
+        "of every second machine": round(float(np.mean(precisions[1::2])), 3) if len(precisions) > 1 else None,
         "F1": round(float(2 * (alarm & truth).sum() / (alarm.sum() + truth.sum())), 3),
         "healthy rows in alarm": f"{alarm[~truth].mean():.1%}",
     }

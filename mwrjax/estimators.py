@@ -222,12 +222,12 @@ def load(folder: str | os.PathLike[str]) -> _Run:
     estimator: Any
     if config.task == "detect":
         model: Any = load_detector(path)
-        estimator = CCLADetector(ConfigDict(config), random_state=config.seed)
+        estimator = CCLADetector(ConfigDict(config.to_dict()), random_state=config.seed)
         estimator.offset_, estimator.n_features_in_ = -model.threshold, len(model.cleaning.channels)
     else:
         model = load_classifier(path)
         kind = CNN1DClassifier if config.model.name == "cnn1d" else MSInformerClassifier
-        estimator = kind(ConfigDict(config), random_state=config.seed)
+        estimator = kind(ConfigDict(config.to_dict()), random_state=config.seed)
         names = np.array(model.signature.classes)
         labels = names.astype(int) if all(name.isdecimal() and name == str(int(name)) for name in names) else names
         estimator.classes_, estimator._columns = np.sort(labels), np.argsort(labels)

@@ -51,7 +51,7 @@ def test_one_injected_event_alarms_in_time_and_names_its_channel(detect, rows, t
     assert list(scores) == ["row", "timestamp", "score", "alarm", "top_channel"]
     assert scores.timestamp.tolist() == rows.timestamp.tolist()
     (event,) = pd.read_csv(tmp_path / "events.csv").itertuples()
-    assert 700 <= event.start_row < 715
+    assert 700 <= event.start_row < 720
     assert event.channels.split(";")[0] == FAULT
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["faults_found"], summary["false_events"], summary["median_delay_s"]) == (

@@ -83,7 +83,7 @@ def test_a_commands_run_is_an_estimator(stored):
 @pytest.mark.parametrize("method", ["ms_informer", "ccla"])
 def test_a_loaded_runs_clone_has_its_recipe(stored, method):
     loaded = mwrjax.load(stored / method)
-    assert clone(loaded)._settings({}) == loaded.model_.config
+    assert clone(loaded)._settings({}).to_dict() == loaded.model_.config.to_dict()
 
 
 def test_an_estimator_is_a_commands_run(tmp_path):

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mwrjax.messages import choose
-from mwrjax.models.convolution import Kernel3x3, Map, narrow_conv2d
+from mwrjax.models.convolution import Map, narrow_conv2d
 from mwrjax.models.sequential import one_at_a_time
 from mwrjax.signal.features import ten_features
+
+Layer = tuple[Float[Array, "3 3 _channels _features"], Float[Array, "_features"]]  # a kernel and its bias
 
 _SUB_FRAMES = 20
 
@@ -20,7 +22,7 @@ class ConvWeights(nn.Module):
     features: int
 
     @nn.compact
-    def __call__(self) -> tuple[Kernel3x3, Float[Array, "features"]]:
+    def __call__(self) -> Layer:
         kernel = self.param("kernel", nn.initializers.he_normal(), (3, 3, self.channels, self.features))
         return kernel, self.param("bias", nn.initializers.zeros, (self.features,))
 
@@ -68,7 +70,7 @@ class CNN1D(nn.Module):
         pool = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})
         readout = choose("model.readout", self.readout, READOUTS)
 
-        def convolved(weights: list[tuple[Kernel3x3, Array]], x: Map) -> Array:
+        def convolved(weights: list[Layer], x: Map) -> Array:
             columns = x.shape[1]
             unread = columns % 2 if pool is average_pool else 0
             for layer, (kernel, bias) in enumerate(weights, start=1):

@@ -28,7 +28,9 @@ class Guesses(NamedTuple):
 def pool_and_anchors(y: Int[np.ndarray, "windows"]) -> tuple[Int[np.ndarray, "pool"], Int[np.ndarray, "anchors"]]:
     """A bounded number of unlabelled windows, evenly spread, and of each class's labelled ones."""
     unlabelled = np.flatnonzero(y == UNLABELLED)
-    anchors = [np.flatnonzero(y == label)[:_ANCHORS_PER_CLASS] for label in np.unique(y[y != UNLABELLED])]
+    labels = np.unique(y[y != UNLABELLED])
+    per_class = min(_ANCHORS_PER_CLASS, _MOST_PSEUDO_LABELS // len(labels))
+    anchors = [np.flatnonzero(y == label)[:per_class] for label in labels]
     return unlabelled[:: max(-(-len(unlabelled) // _MOST_PSEUDO_LABELS), 1)], np.concatenate(anchors)
 
 

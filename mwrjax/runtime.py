@@ -45,11 +45,14 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` that is right on every jaxlib, with or without `setup`. For the outermost call only."""
+def jit(function: Callable[..., Any], same_bits: bool = False, **options: Any) -> Callable[..., Any]:
+    """`jax.jit` that is right on every jaxlib, with or without `setup`. For the outermost call only.
+
+    With `same_bits`, a CPU rounds alike however many devices it has.
+    """
     compiler: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has it; XLA's default is 256
     if _FUSION_IS_FAULTY:
         compiler[_FUSION_OPTION] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    elif jax.config.values["jax_num_cpu_devices"] >= cores():  # from 0.12, even tiny operations would wait for a thread
-        compiler["xla_cpu_multi_thread_eigen"] = False
+    elif same_bits or jax.config.values["jax_num_cpu_devices"] >= cores():
+        compiler["xla_cpu_multi_thread_eigen"] = False  # from 0.12, even tiny operations would wait for a thread
     return jax.jit(function, compiler_options=compiler, **options)

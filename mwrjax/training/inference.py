@@ -56,7 +56,7 @@ def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., Py
 
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     sharded = jax.shard_map(on_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
-    return runtime.jit(sharded)
+    return runtime.jit(sharded, same_bits=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,7 +33,7 @@ _METHODS = flags.DEFINE_string("methods", "", "A regular expression that a metho
 _SETS = flags.DEFINE_list("sets", ["shearer", "SKAB", "ASD"], "The sets to run.")
 _PAPER_EPOCHS = flags.DEFINE_integer("paper_epochs", 356, "The epochs of ccla:paper. On a CPU, take far fewer.")
 
-_STRICT = {"alarm.false_rate": 2e-5, "alarm.margin": 1.0}  # the bare config's threshold rule
+_STRICT = {f"alarm.{key}": resolved("ccla").alarm[key] for key in ("false_rate", "margin")}  # the bare config's rule
 _PAPER_WINDOWS = {"shearer": 200, "SKAB": 8, "ASD": 20}  # 400 rows hold no sequence of 200 x 5
 _SMOOTHING = {"shearer": 100, "SKAB": 10, "ASD": 5}  # the simple methods get a setting for each set
 _AFTERMATH_ROWS = 1000

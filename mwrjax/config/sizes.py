@@ -9,7 +9,6 @@ VARIANTS = ("reduced", "smoke")
 # The same stretch of rope in a quarter of the samples, and half the windows.
 _COARSE_ROPE = {"data.window": 256, "simulator.rate_hz": 500.0, "simulator.windows": 3200}
 _ROPE_BASELINE = _COARSE_ROPE | {"finetune.steps": 1200, "finetune.log_every": 200}
-# In so few steps the papers' plain SGD hardly moves the weights, so Adam stands in.
 _SHORT_TRAINING = {"train.steps": 300, "train.batch": 32, "train.log_every": 100, "simulator.rows": 60_000}
 _REDUCED: dict[str, dict[str, Any]] = {
     "ms_informer:paper": _COARSE_ROPE
@@ -22,6 +21,7 @@ _REDUCED: dict[str, dict[str, Any]] = {
     "baseline:minirocket": _COARSE_ROPE,
     "cnn1d:paper": {"finetune.steps": 600, "finetune.batch": 32, "finetune.log_every": 100},
     "cnn1d": {"finetune.steps": 600, "finetune.batch": 32},
+    # In so few steps the paper's plain SGD hardly moves the weights, so Adam stands in.
     "ccla:paper": _SHORT_TRAINING
     | {"model.widths": (16, 32, 32, 32), "train.optimizer.name": "adam", "train.optimizer.rate": 3e-3},
 }

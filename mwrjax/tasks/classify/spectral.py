@@ -16,7 +16,7 @@ from mwrjax.data.sources import UNLABELLED
 from mwrjax.data.windows import Windows
 from mwrjax.signal.augment import compose
 from mwrjax.signal.spectrum import log_spectrum
-from mwrjax.tasks.classify.self_training import Probabilities, pseudo_labels, softmax, targets_and_weights
+from mwrjax.tasks.classify.self_training import Guesses, Probabilities, pseudo_labels, softmax, targets_and_weights
 from mwrjax.training.inference import map_rows
 
 Spectra = Float[np.ndarray, "windows bins"]
@@ -44,13 +44,13 @@ def _discriminant(
 
 
 def _self_trained(spectra: Spectra, y: Labels, classes: int) -> Probabilities:
-    pool = np.flatnonzero(y == UNLABELLED)
-    targets, weights = targets_and_weights(y, classes, balanced=True)
-    probabilities = _discriminant(spectra, targets * weights[:, None], spectra)
-    for kept in _KEPT_BY_ROUND if len(pool) else ():
-        guessed = pseudo_labels(pool, probabilities[pool], kept, _POOL_SHARE)
+    def fitted(guessed: Guesses | None) -> Probabilities:
         targets, weights = targets_and_weights(y, classes, balanced=True, guessed=guessed)
-        probabilities = _discriminant(spectra, targets * weights[:, None], spectra)
+        return _discriminant(spectra, targets * weights[:, None], spectra)
+
+    pool, probabilities = np.flatnonzero(y == UNLABELLED), fitted(None)
+    for kept in _KEPT_BY_ROUND if len(pool) else ():
+        probabilities = fitted(pseudo_labels(pool, probabilities[pool], kept, _POOL_SHARE))
     return probabilities
 
 

@@ -22,9 +22,11 @@ _JUDGED_CYCLES = 32
 def find_period(values: Float[np.ndarray, "steps channels"], longest: int) -> int:
     """The first peak of the channels' mean autocorrelation that recurs at its multiples, or 0 for none."""
     longest = min(longest, len(values) // (_REPEATS + 2))
+    if longest <= max(_SPANS):
+        return 0
     x = values[-_JUDGED_CYCLES * longest :].astype(np.float64)
     x = x[:, np.ptp(x, axis=0) > 0]
-    if longest <= max(_SPANS) or not x.shape[1]:
+    if not x.shape[1]:
         return 0
     power = np.abs(np.fft.rfft((x - x.mean(0)) / x.std(0), 2 * len(x), axis=0)) ** 2
     likeness = np.fft.irfft(power.mean(1))[: len(x)] / np.arange(len(x), 0, -1)

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 logger = logging.getLogger("mwrjax")
 notice = logger.warning
+loss = logger.error  # a notice that part of an input could not be used, so that a result may be incomplete
 
 
 class UserError(ValueError):
@@ -21,9 +22,10 @@ class UserError(ValueError):
 
 
 @contextlib.contextmanager
-def collected_notices() -> Iterator[list[str]]:
+def collected_notices(level: int = logging.WARNING) -> Iterator[list[str]]:
     """A list that, once the block ends, holds the distinct notices given inside it."""
     handler = logging.handlers.BufferingHandler(sys.maxsize)
+    handler.setLevel(level)
     notices: list[str] = []
     logger.addHandler(handler)
     try:
@@ -31,6 +33,11 @@ def collected_notices() -> Iterator[list[str]]:
     finally:
         logger.removeHandler(handler)
         notices += dict.fromkeys(record.getMessage() for record in handler.buffer)
+
+
+def collected_losses() -> contextlib.AbstractContextManager[list[str]]:
+    """As `collected_notices`, for those that `loss` gave."""
+    return collected_notices(logging.ERROR)
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -90,29 +90,9 @@ def predict(given: SimpleNamespace) -> None:
 
 
 def inspect(given: SimpleNamespace) -> int:
-    from mwrjax.tasks.inspect.criteria import Rope, choose_rule
+    from mwrjax.cli import inspection
 
-    rope = Rope(**_fields_of(Rope, given))
-    own_limits = {length: limit for length in ("6d", "30d", "lay") if (limit := getattr(given, f"limit_{length}"))}
-    rule = choose_rule(given.rule, own_limits, rope)
-    _start(given)
-    from mwrjax.reports.inspection import write_inspection_report
-    from mwrjax.tasks.inspect.run import Request, inspect_pass
-
-    def announce(flaw: dict[str, Any]) -> None:
-        if str(given.input) == "-":
-            print(f"{flaw['position_m']:.3f} m: {flaw['label']} (confidence {flaw['confidence']:.2f})", flush=True)
-
-    request = Request(rope, rule, given.speed_m_s, given.metres_per_count, given.broken_wires, given.baseline)
-    inspection = inspect_pass(given.workdir, given.input, given.output, _options(given), request, announce)
-    write_inspection_report(given.output, inspection)
-    summary = inspection.summary
-    _close(
-        summary["verdict"].capitalize(),
-        f"{summary['reason']} {len(summary['flaws'])} flaw(s); rule {rule.name}.",
-        given.output,
-    )
-    return summary["exit_status"]
+    return inspection.inspect(vars(given), _options(given), lambda: _start(given))
 
 
 def detect(given: SimpleNamespace) -> None:

@@ -34,6 +34,7 @@ _READING = [
     Flag("channel", list, [], "The signal columns or variables to use, separated by commas, or all."),
     Flag("rate_hz", float, None, "The sample rate. It overrules the file's own."),
     Flag("sheet", str, "", "The sheet of a spreadsheet."),
+    Flag("encoding", str, "", "The text encoding, such as gb18030 or cp1252. By default, it is detected."),
     Flag("decimal", ("point", "comma"), None, "The decimal mark, where the file leaves it open."),
     Flag("date_order", ("dmy", "mdy"), None, "Day or month first, where the file leaves it open."),
 ]
@@ -88,15 +89,19 @@ COMMANDS = {
     ),
     "inspect": Command(
         "Find the flaws along a rope and hold them against a discard rule. Exits with 3 if a criterion is reached, "
-        "with 4 if none is but part of the rope or the verdict is open, and else with 0.",
-        "mwrjax inspect --workdir=runs/rope --input=pass.csv --output=out --speed_m_s=0.5 --diameter_mm=26",
+        "with 0 if every metre shows that none is, and else with 4.",
+        "mwrjax inspect --workdir=runs/rope --input=pass.csv --output=out --diameter_mm=26 --wires=114",
         [
-            *_RUN,
+            Flag("workdir", Path, None, "The run folder that mwrjax train made. Without it, no wires are counted."),
+            _PLUGIN,
             Flag("input", Path, REQUIRED, "The pass, or - for a live stream on standard input."),
             _OUTPUT,
-            Flag("diameter_mm", float, REQUIRED, "The rope's diameter."),
+            Flag("diameter_mm", float, None, "The rope's diameter. Required with --workdir."),
             Flag("speed_m_s", float, None, "The rope speed. Not needed with a distance or encoder column."),
             Flag("metres_per_count", float, None, "The unit of an encoder column."),
+            Flag("length_m", float, None, "The length that the pass should cover."),
+            Flag("exclude", str, "", "Zones to leave out, such as splices, in metres: 0..2.5,410..418."),
+            Flag("confirmed", Path, None, "A table of position_m and broken_wires that were counted by eye."),
             Flag(
                 "rule",
                 str,
@@ -104,14 +109,23 @@ COMMANDS = {
                 "iso4309_lang, iso4309_ordinary, iso4309_multilayer, us_cfr, china_people or china_materials. "
                 "By default, the strictest.",
             ),
+            Flag("construction", str, "", "Strands x wires in each, such as 6x7 or 6x19."),
+            Flag("wires", int, None, "The wires in a six-strand rope, in place of --construction: 114 is a 6x19."),
+            Flag("wire_area", float, None, "One outer wire's share of the metallic area, in percent."),
             Flag("lay_length_mm", float, None, "The lay length, for rules that count in one."),
-            Flag("wires", int, 114, "The wires in the rope, for rules that give a percentage."),
             *(
                 Flag(f"limit_{length}", int, None, f"Your own limit: the broken wires in {text} that reach it.")
                 for length, text in (("6d", "6d"), ("30d", "30d"), ("lay", "one lay length"))
             ),
+            Flag("lma_channel", str, "", "The column of area loss, in percent. One named LMA is found without this."),
+            Flag("limit_lma", float, 10.0, "The area loss that reaches the criterion, in percent."),
+            Flag("gain", float, None, "The gain of this pass over the training pass. By default, it is measured."),
+            Flag("reference_m", float, None, "Where one reference wire lies. It shows the gain, and is no flaw."),
             Flag("broken_wires", str, "", "Each class's count where its name does not tell, as in kink=2,clean=0."),
             Flag("baseline", Path, None, "The output folder of an earlier inspection of this rope."),
+            *(Flag(name, str, "", f"For the record: the {name}.") for name in ("rope", "site", "instrument")),
+            Flag("date", str, "", "For the record: the date of the pass."),
+            Flag("inspector", str, "", "For the record: who made the pass."),
             *_READING,
         ],
     ),

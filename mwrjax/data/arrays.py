@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mwrjax.data import limits
-from mwrjax.messages import UserError, import_extra, notice
+from mwrjax.messages import UserError, import_extra, loss
 
 _RATE_NAMES = ("rate_hz", "fs", "sample_rate", "samplerate", "sampling_rate")
 
@@ -74,7 +74,7 @@ def _wav(path: Path) -> dict[str, Channel]:
     with warnings.catch_warnings(record=True, action="always") as caught:
         rate_hz, samples = scipy.io.wavfile.read(path)
     if any("EOF" in str(warning.message) for warning in caught):
-        notice(f"{path} was cut short: only the samples that it holds are used.")
+        loss(f"{path} was cut short: only the samples that it holds are used.")
     if samples.dtype.kind != "f":  # as a share of full scale, so that the bit depth does not matter
         half = 2.0 ** (8 * samples.dtype.itemsize - 1)
         samples = (samples.astype(np.float32) - (half if samples.dtype.kind == "u" else 0)) / half
@@ -85,7 +85,7 @@ def _tdms(path: Path) -> dict[str, Channel]:
     file = import_extra("nptdms", "formats").TdmsFile.read(path)
     cut = file.file_status.incomplete_final_segment
     if cut:
-        notice(f"{path} was cut short: only the samples that it holds are used.")
+        loss(f"{path} was cut short: only the samples that it holds are used.")
     found = [channel for group in file.groups() for channel in group.channels() if channel.dtype.kind in "fiubM"]
     channels = {}
     for channel in found:

@@ -7,6 +7,7 @@ import dataclasses
 class ReadOptions:
     channel: tuple[str, ...] = ()
     sheet: str = ""
+    encoding: str = ""
     date_order: str = ""  # "dmy" or "mdy"
     decimal: str = ""  # "point" or "comma"
     rate_hz: float | None = None

@@ -14,7 +14,7 @@ from mwrjax.data import cells, columns, limits
 from mwrjax.data.names import find_name, matches
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.tables import Table, open_table
-from mwrjax.messages import UserError, listed
+from mwrjax.messages import UserError, listed, loss
 
 _RATE_ROWS = 4096  # a file and a live stream judge the rate by the same rows
 SAME_RATE = 1e-3
@@ -132,12 +132,14 @@ def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None
         clock = columns.clock(table, roles.time, options)
 
         def timed_blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            untimed = 0
             for block in table.blocks():
                 times, values = clock(block), values_of(block)
-                if not (known := times != cells.NO_TIME).all():
-                    table.words["without a time"] += int(np.count_nonzero(~known))
+                untimed += int(np.count_nonzero(~(known := times != cells.NO_TIME)))
                 if known.any():
                     yield (times, values) if known.all() else (times[known], values[known])
+            if untimed:
+                loss(f"{table.source}: {untimed:,} rows have no time and are left out.")
 
         timed, first = timed_blocks(), []
         for entry in timed:

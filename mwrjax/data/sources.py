@@ -34,6 +34,7 @@ class Source:
     stretch: float = 1.0  # samples here for each sample of the file
     class_order: tuple[str, ...] = ()
     path: Path | None = None
+    step_m: float | None = None  # of rope for each sample, where a position column gave it
 
 
 def window_source(name: str, x: np.ndarray, labels: Sequence[str] | None = None, **facts: Any) -> Source:

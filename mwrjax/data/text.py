@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from mwrjax.data import limits
 from mwrjax.data.layout import SPACES
-from mwrjax.messages import UserError, notice
+from mwrjax.messages import UserError, loss, notice
 
 STANDARD_INPUT = Path("-")
 _BLOCK_BYTES = 8 << 20
@@ -86,4 +86,4 @@ def parse_blocks(blocks: Iterable[str], delimiter: str, width: int, source: str)
                 raise UserError(f"{source}: the row {line[:60]!r} does not have {width} cells: mend or remove it.")
         yield [column.combine_chunks() for column in table.columns]
     if cut:
-        notice(f"{source} ends in the middle of a row, which is left out: the file may have been cut short.")
+        loss(f"{source} ends in the middle of a row, which is left out: the file may have been cut short.")

@@ -11,11 +11,11 @@ from mwrjax.data.sources import UNLABELLED
 from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError
 from mwrjax.models.classifier import Classifier, build_classifier
+from mwrjax.rope.calibration import calibrate
 from mwrjax.signal.spectrum import band_levels
 from mwrjax.tasks.classify import self_training, spectral
 from mwrjax.tasks.classify.conditioning import NetworkInput, background_tones, fit_scale
 from mwrjax.tasks.classify.familiarity import fit_familiarity
-from mwrjax.tasks.classify.flaw_shapes import fit_flaw_shapes
 from mwrjax.tasks.classify.objectives import Contrastive, Supervised
 from mwrjax.tasks.classify.parts import Parts
 from mwrjax.tasks.classify.self_training import Guesses
@@ -137,5 +137,5 @@ def fit_classifier(config: Settings, parts: Parts, journal: Journal, pretrained:
         validation = parts.validation and inputs(parts.validation)
         params = _finetune(config, model, params, prepared, validation, journal, steady=tones is None)
     familiarity = fit_familiarity(map_rows(_scaled_levels, scale, train.x, 8), train.y)
-    shapes = fit_flaw_shapes(parts.raw_train, classes, config.signal.tones)
-    return TrainedClassifier(config, parts.signature, tones, params, scale, familiarity, shapes, finetuned)
+    calibration = calibrate(parts.raw_train, classes)
+    return TrainedClassifier(config, parts.signature, tones, params, scale, familiarity, calibration, finetuned)

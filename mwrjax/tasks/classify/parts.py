@@ -57,7 +57,15 @@ def _signature(sources: Sequence[Source], config: Settings, simulated: bool) -> 
     speed_m_s = config.data.speed_m_s or _commonest([source.speed_m_s for source in sources])
     window = window_length(sources, config.data.window)
     return Signature(
-        class_names(sources), window, first.samples.shape[2], first.channels, first.unit, rate_hz, speed_m_s, simulated
+        class_names(sources),
+        window,
+        first.samples.shape[2],
+        first.channels,
+        first.unit,
+        rate_hz,
+        speed_m_s,
+        simulated,
+        first.step_m,
     )
 
 

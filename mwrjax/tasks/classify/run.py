@@ -16,13 +16,13 @@ from mwrjax.data.simulate.rope import simulate_recordings, simulate_set
 from mwrjax.data.sources import UNLABELLED, Source
 from mwrjax.files import refuse_overwriting, write_csv
 from mwrjax.messages import UserError, collected_notices, notice
+from mwrjax.rope.wires import wire_counts
 from mwrjax.tasks.classify.fitting import fit_classifier
-from mwrjax.tasks.classify.marked_passes import read_marked_passes
 from mwrjax.tasks.classify.metrics import class_figures
 from mwrjax.tasks.classify.parts import Parts, make_parts
 from mwrjax.tasks.classify.trained import Prediction, TrainedClassifier, load_classifier
 from mwrjax.tasks.inputs import Inputs
-from mwrjax.tasks.inspect.wires import wire_counts
+from mwrjax.tasks.marked_passes import read_marked_passes
 from mwrjax.training import run_folder
 from mwrjax.training.journal import FolderJournal
 
@@ -50,7 +50,10 @@ def read_parts(config: Settings, inputs: Inputs) -> Parts:
     if inputs.data is None:
         sources, test = _simulated(config)
     elif inputs.flaws:
-        sources = read_marked_passes(inputs.data, inputs.flaws, inputs.options, config)
+        data = config.data
+        sources = read_marked_passes(
+            inputs.data, inputs.flaws, inputs.options, data.window, data.rest, data.speed_m_s, data.rate_hz
+        )
     else:
         sources = read_sources(inputs.data, inputs.options)
     if inputs.test_data:
@@ -99,6 +102,9 @@ def train_classifier(config: Settings, inputs: Inputs, journal: FolderJournal) -
             return {}
         trained.save(journal.folder)
         results, evidence = assess(trained, parts)
+        if inputs.flaws and parts.test:
+            healthy = [count == 0 for count in wire_counts(parts.signature.classes, config.data.broken_wires)]
+            results["test_flaws"] = int(np.count_nonzero(~np.array(healthy)[parts.test.y]))
         return run_folder.save_results(
             journal.folder, results | {"seconds": time.perf_counter() - started, "notices": notices}, evidence
         )

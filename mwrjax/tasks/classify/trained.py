@@ -39,6 +39,7 @@ class Signature:
     rate_hz: float | None = None
     speed_m_s: float | None = None
     simulated: bool = False
+    step_m: float | None = None  # of rope for each sample, where a position column gave it
 
 
 def predict_chunks(config: Settings, window: int) -> tuple[int, int]:
@@ -91,7 +92,7 @@ class TrainedClassifier:
     params: PyTree  # with a leading axis of members
     scale: Float[np.ndarray, "channels"]
     familiarity: Familiarity
-    flaw_shapes: Float[np.ndarray, "classes samples channels"]  # each class's mean event, for `inspect` to search with
+    calibration: dict[str, np.ndarray]  # what `inspect` counts wires with
     finetuned: bool
 
     @functools.cached_property
@@ -126,7 +127,7 @@ class TrainedClassifier:
 
     def save(self, folder: Path) -> None:
         facts = dataclasses.asdict(self.signature) | {"tones": self.tones, "finetuned": self.finetuned}
-        arrays = {"params": self.params, "scale": self.scale, "flaw_shapes": self.flaw_shapes}
+        arrays = {"params": self.params, "scale": self.scale, "calibration": self.calibration}
         run_folder.save_model(folder, facts, arrays | {"familiarity": self.familiarity._asdict()})
 
 
@@ -134,5 +135,7 @@ def load_classifier(folder: Path) -> TrainedClassifier:
     config, facts, arrays = run_folder.load_model(folder, "classify")
     tones, finetuned = facts.pop("tones"), facts.pop("finetuned")
     signature = Signature(tuple(facts.pop("classes")), channels=tuple(facts.pop("channels")), **facts)
+    if "flaw_shapes" in arrays:  # formats 1 and 2
+        arrays["calibration"] = {"shapes": arrays.pop("flaw_shapes")}
     familiarity = Familiarity(**arrays.pop("familiarity"))
     return TrainedClassifier(config, signature, tones, familiarity=familiarity, finetuned=finetuned, **arrays)

@@ -16,13 +16,13 @@ from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import SAME_RATE, Stream, open_recording
 from mwrjax.files import columns_of, read_json, refuse_overwriting, write_csv, write_json
 from mwrjax.messages import UserError, collected_notices, notice
+from mwrjax.rope.wires import wire_counts
 from mwrjax.tasks.classify.trained import Signature, load_classifier
 from mwrjax.tasks.inspect.comparison import compare
 from mwrjax.tasks.inspect.criteria import Rope, Rule
 from mwrjax.tasks.inspect.search import Finding, Search
 from mwrjax.tasks.inspect.survey import Survey
 from mwrjax.tasks.inspect.verdict import summary_of
-from mwrjax.tasks.inspect.wires import wire_counts
 
 OUTPUTS = ("flaws.csv", "to_label.csv", "changes.csv", "summary.json", "report.html")
 

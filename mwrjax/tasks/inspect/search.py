@@ -53,7 +53,7 @@ class Search:
     @functools.cached_property
     def _templates(self) -> tuple[Float[np.ndarray, "shapes samples channels"], float]:
         """Each flaw class's shape at unit energy, mirrored too for a pass the other way, and the weakest strength."""
-        shapes = self.trained.flaw_shapes[~self.healthy].astype(float)
+        shapes = self.trained.calibration["shapes"][~self.healthy].astype(float)
         taper = np.minimum(np.hanning(shapes.shape[1] + 2)[1:-1] * 4, 1)[:, None]
         shapes = (shapes - (shapes * taper).sum(1, keepdims=True) / taper.sum()) * taper
         strengths = np.sqrt((shapes**2).sum((1, 2))).clip(1e-30)
@@ -71,7 +71,7 @@ class Search:
         )
 
     def _without_background(self, windows: Float[np.ndarray, "windows length channels"]) -> np.ndarray:
-        scale = np.abs(self.trained.flaw_shapes).max((0, 1)).clip(1e-30)
+        scale = np.abs(self.trained.calibration["shapes"]).max((0, 1)).clip(1e-30)
         return map_rows(NetworkInput(self.trained.config.signal.tones), scale, levelled(windows), 8) * scale
 
     def _events(

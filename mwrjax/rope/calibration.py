@@ -5,8 +5,6 @@ from jaxtyping import Float
 
 from mwrjax.data.windows import Windows
 from mwrjax.signal.background import EVENT_SHARE
-from mwrjax.tasks.classify.conditioning import NetworkInput, fit_scale
-from mwrjax.training.inference import map_rows
 
 _WINDOWS_PER_CLASS = 128
 
@@ -33,11 +31,11 @@ def _mean_event(
     return shape
 
 
-def fit_flaw_shapes(train: Windows, classes: int, tones: int) -> Float[np.ndarray, "classes samples channels"]:
+def calibrate(train: Windows, classes: int) -> dict[str, np.ndarray]:
     """In the recording's own unit."""
-    scale, half = fit_scale(train.x), max(round(train.x.shape[1] * EVENT_SHARE / 2), 1)
-    shapes = np.zeros((classes, 2 * half + 1, len(scale)), np.float32)
+    half = max(round(train.x.shape[1] * EVENT_SHARE / 2), 1)
+    shapes = np.zeros((classes, 2 * half + 1, train.x.shape[2]), np.float32)
     for label in range(classes):
         if len(rows := np.flatnonzero(train.y == label)[:_WINDOWS_PER_CLASS]):
-            shapes[label] = _mean_event(map_rows(NetworkInput(tones), scale, train.x[rows], 8), half) * scale
-    return shapes
+            shapes[label] = _mean_event(train.x[rows], half)
+    return {"shapes": shapes}

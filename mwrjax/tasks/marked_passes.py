@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from mwrjax.config import Settings
 from mwrjax.data import tables
 from mwrjax.data.along_rope import along_rope
 from mwrjax.data.options import ReadOptions
@@ -22,21 +21,20 @@ HEALTHY = "normal"
 _COLUMNS = {"position_m": ("position", "position_(m)", "位置"), "label": ("class", "标签"), "file": ("source",)}
 
 
-def _rest_labels(windows: Float[np.ndarray, "windows length channels"], config: Settings) -> list[str]:
+def _rest_labels(windows: Float[np.ndarray, "windows length channels"], rest: str) -> list[str]:
     """By default only the quieter half counts as healthy: the table may not list every flaw."""
-    if config.data.rest != "quiet" or not len(windows):
-        return [HEALTHY if config.data.rest == "healthy" else ""] * len(windows)
+    if rest != "quiet" or not len(windows):
+        return [HEALTHY if rest == "healthy" else ""] * len(windows)
     x, smoothing = np.nan_to_num(levelled(windows)), max(windows.shape[1] // 64, 1)
-    total = np.cumsum(map_rows(NetworkInput(config.signal.tones), fit_scale(x), x, 8), axis=1)
+    total = np.cumsum(map_rows(NetworkInput(3), fit_scale(x), x, 8), axis=1)
     peak = np.abs(total[:, smoothing:] - total[:, :-smoothing]).max((1, 2))
     return [HEALTHY if quiet else "" for quiet in peak <= np.median(peak)]
 
 
 def _marked_windows(
-    samples: np.ndarray, marks: np.ndarray, labels: list[str], config: Settings
+    samples: np.ndarray, marks: np.ndarray, labels: list[str], window: int, rest_is: str
 ) -> tuple[np.ndarray, list[str]]:
     """In rope order and without overlap between a flaw's window and any other kind, so that a split leaks nothing."""
-    window = config.data.window
     reach = round(window * EVENT_SHARE / 2)
     starts: dict[int, str] = {}
     for index, (mark, label) in enumerate(zip(marks, labels, strict=True)):
@@ -56,12 +54,20 @@ def _marked_windows(
         )
     grid = np.arange(0, len(samples) - window + 1, window)
     rest = grid[[np.abs(marks - start - window / 2).min(initial=np.inf) > 1.5 * window for start in grid]]
-    starts |= zip(rest.tolist(), _rest_labels(samples[rest[:, None] + np.arange(window)], config), strict=True)
+    starts |= zip(rest.tolist(), _rest_labels(samples[rest[:, None] + np.arange(window)], rest_is), strict=True)
     ordered = np.array(sorted(starts), int)
     return samples[ordered[:, None] + np.arange(window)], [starts[start] for start in ordered]
 
 
-def read_marked_passes(data: Path, table: Path, options: ReadOptions, config: Settings) -> list[Source]:
+def read_marked_passes(
+    data: Path,
+    table: Path,
+    options: ReadOptions,
+    window: int,
+    rest: str,
+    speed_m_s: float | None,
+    rate_hz: float | None,
+) -> list[Source]:
     records = tables.read_records(table, options, _COLUMNS, lambda keys: {"position_m", "label"} <= keys)
     if not records:
         raise UserError(
@@ -77,25 +83,24 @@ def read_marked_passes(data: Path, table: Path, options: ReadOptions, config: Se
             f"{table}: the file column must name a pass in {data}, "
             f"and {listed(map(repr, map(str, strangers)))} does not."
         )
-    if not config.data.speed_m_s:
+    if not speed_m_s:
         raise UserError("Training from passes needs the nominal rope speed: set --config.data.speed_m_s.")
     sources: list[Source] = []
     for file in files:
         stream = open_recording(file, options, *((sources[0].channels, sources[0].samples.shape[2]) if sources else ()))
-        stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or config.data.rate_hz)
+        stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or rate_hz)
         rate_hz = sources[0].rate_hz if sources else stream.rate_hz
         if not rate_hz:
             raise UserError(f"{file} does not give its sample rate: set --config.data.rate_hz.")
-        speed_m_s = None if stream.metres_per_count else config.data.speed_m_s
-        pieces = list(along_rope(stream, config.data.speed_m_s / rate_hz, speed_m_s))
+        pieces = list(along_rope(stream, speed_m_s / rate_hz, None if stream.metres_per_count else speed_m_s))
         samples, own = np.concatenate([piece.samples for piece in pieces]), names == file.name.casefold()
         marks = (positions[own] - pieces[0].origin_m) / pieces[0].step_m
-        if len(samples) < config.data.window or not ((marks >= 0) & (marks <= len(samples))).all():
+        if len(samples) < window or not ((marks >= 0) & (marks <= len(samples))).all():
             raise UserError(
                 f"{table} has a position outside {file}, or the pass is shorter than a window: positions are in metres."
             )
         labels = [record["label"] for record, mine in zip(records, own, strict=True) if mine]
-        x, labels = _marked_windows(samples, marks.round().astype(int), labels, config)
+        x, labels = _marked_windows(samples, marks.round().astype(int), labels, window, rest)
         sources.append(
             window_source(str(file), x, labels, rate_hz=rate_hz, channels=stream.channels, unit=stream.unit, path=file)
         )

@@ -91,7 +91,7 @@ def _tdms(path: Path) -> dict[str, Channel]:
     for channel in found:
         repeated = sum(other.name == channel.name for other in found) > 1
         interval = channel.properties.get("wf_increment")
-        samples = np.trim_zeros(channel[:], "b") if cut else channel[:]  # npTDMS fills what is missing with zeros
+        samples = channel[:]
         name = f"{channel.group_name}/{channel.name}" if repeated else channel.name
         channels[name] = Channel(samples, 1 / interval if interval else None, channel.properties.get("unit_string", ""))
     if cut and (lengths := [len(channel.samples) for channel in channels.values() if len(channel.samples)]):

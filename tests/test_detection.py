@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 
 from mwrjax.data.cells import SECOND
 from mwrjax.data.cleaning import Cleaner, Cleaning
-from mwrjax.data.telemetry import Rows
+from mwrjax.data.telemetry import unlabelled_rows
 from mwrjax.tasks.detect.evaluation import average_precision
 from tests.conftest import command, flags
 
@@ -174,12 +174,7 @@ def cleaned_in_parts(seconds, values, cuts):
     fitted = Cleaning(
         ("a", "b"), True, SECOND, 5 * SECOND, np.array([5, 8]) * SECOND, np.zeros(2), np.zeros(2), np.ones(2)
     )
-    rows = Rows(
-        np.round(np.array(seconds) * SECOND).astype(np.int64),
-        np.array(values, np.float32),
-        np.arange(len(seconds)),
-        np.zeros(len(seconds), bool),
-    )
+    rows = unlabelled_rows(np.round(np.array(seconds) * SECOND).astype(np.int64), np.array(values, np.float32))
     cleaner = Cleaner(fitted)
     parts = [cleaner(rows.take(part))[0] for part in np.split(rows.numbers, cuts) if len(part)]
     return np.concatenate([part.values for part in parts]), np.concatenate([part.age for part in parts])

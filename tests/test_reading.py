@@ -149,7 +149,7 @@ def test_missing_values_words_and_skipped_times_are_counted_and_become_nan(tmp_p
     with collected_notices() as notices:
         samples, _ = read(saved(tmp_path, frame.drop(range(100, 110)).to_csv(index=False)))
     assert np.flatnonzero(np.isnan(samples)).tolist() == [5, 6, 9, *range(100, 110)]
-    assert "2 Shutdown, 1 empty" in notices[0]
+    assert "10 skipped by the time column, 2 Shutdown, 1 empty" in notices[0]
 
 
 def test_coarsely_rounded_times_give_the_true_rate(tmp_path):

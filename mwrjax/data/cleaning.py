@@ -92,16 +92,18 @@ class Cleaner:
         self.values = np.full((1, count), np.nan, np.float32)  # the last row, filled
         self.seen = np.zeros((1, count), np.int64)  # when each channel last had a value
         self.time, self.phase, self.age, self.sound = 0, 0, -1, False
+        self.down: np.ndarray = np.zeros((0, count), bool)  # which channels each row of the last call lacked
 
     def _filled(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The held values, after the previous call's last row, and whether each new row has all its channels."""
         values, times = np.concatenate([self.values, rows.values]), np.append(self.time, rows.times)
         sound = np.isfinite(rows.values).all(1)
-        seen = np.full_like(self.seen, times[-1])
+        seen, self.down = np.full_like(self.seen, times[-1]), np.zeros(rows.values.shape, bool)
         if not sound.all():
             latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))[:, None]), axis=0)
             values, seen = np.take_along_axis(values, latest, axis=0), np.where(latest > 0, times[latest], self.seen)
-            sound = (np.isfinite(values) & (times[:, None] - seen <= self.cleaning.staleness)).all(1)[1:]
+            self.down = ~(np.isfinite(values) & (times[:, None] - seen <= self.cleaning.staleness))[1:]
+            sound = ~self.down.any(1)
         self.values, self.seen = values[-1:].copy(), seen[-1:]
         return values, sound
 
@@ -138,8 +140,8 @@ class Cleaner:
 
 
 def cleaned(rows: Rows, cleaning: Cleaning) -> Steps:
-    cleaner, parts, size = Cleaner(cleaning), [], 0
-    for batch in cleaner.batches(rows):
-        parts.append(cleaner(rows.take(batch))[0])
-        limits.require_loadable(size := size + parts[-1].values.nbytes, "the evenly spaced training rows")
+    cleaner, gaps = Cleaner(cleaning), np.diff(rows.times)
+    steps = gaps.sum(where=gaps <= cleaning.longest_gap, dtype=float) / cleaning.interval
+    limits.require_loadable(4 * steps * len(cleaning.channels), "the evenly spaced training rows")
+    parts = [cleaner(rows.take(batch))[0] for batch in cleaner.batches(rows)]
     return Steps(*map(np.concatenate, zip(*parts, strict=True)))

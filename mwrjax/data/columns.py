@@ -3,42 +3,35 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from jaxtyping import Int
+from jaxtyping import Float
 
 from mwrjax.data import cells
-from mwrjax.data.names import find_name, folded, split_unit
+from mwrjax.data.account import Account
+from mwrjax.data.names import find_name, folded, split_unit, stem_and_unit
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.tables import Block, Table
+from mwrjax.data.table import Table
+from mwrjax.data.units import unit_factor
 from mwrjax.messages import UserError, listed, notice
 
-_SECONDS = {
-    "": 1,
-    "s": 1,
-    "sec": 1,
-    "seconds": 1,
-    "秒": 1,
-    "ms": 1e-3,
-    "us": 1e-6,
-    "μs": 1e-6,
-    "ns": 1e-9,
-    "min": 60,
-    "h": 3600,
-}
-_SPREADSHEET_EPOCH = 25_569  # 1970 as a spreadsheet's day number; 2000 to 2100 are recognised
-_METRES = {"m": 1, "米": 1, "cm": 1e-2, "mm": 1e-3, "km": 1e3, "ft": 0.3048}
 _ROLES = {
-    "time": r"t|time|times|time_?stamp|date_?time|date|time_?string|ts|zeit"
-    r"|elapsed(_time)?|epoch|seconds|时间戳?|时刻|日期|采集时间",
+    "time": r"t|time|times|(t|time|utc|unix|epoch)_?(stamp|time)|date_?(time|num)?|time_?string|ts|zeit|datum|uhrzeit"
+    r"|elapsed(_time)?|epoch|seconds?|时间戳?|时刻|日期|采集时间",
     "position": r"pos|position|distance|dist|encoder|odometer|位置|距离",
     "index": r"|#|n|i|no\.?|nr\.?|id|idx|index|row|sample|sample_(no|number|index)|unnamed:_0|_index_level_0_|序号",
     "label": r"labels?|class|target|anomaly|is_anomaly|anomalous|change_?point|fault|is_fault"
     r"|attack|ground_truth|标签|类别|异常",
 }
+_UNIT_ENDINGS = {"time": "s|sec|seconds|ms|us|μs|ns|min|h|utc", "position": "m|cm|mm|km|ft|counts?|ticks"}
+_FLAG = re.compile(
+    r"flag|attack|^att_|anomal|label|fault|alarm|outlier|fail|abnormal|^(is_?)?event$|^y$|故障|异常|报警"
+)
+_UNIX_YEARS = 946_684_800, 4_102_444_800  # 2000 to 2100
+_SPREADSHEET_1970, _MATLAB_1970 = 25_569, 719_529
+_LOGGING_SECONDS = np.array([0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,166 +40,163 @@ class Roles:
     time: list[int]  # none, one, or a date and a time of day
     position: int | None
     label: int | None  # only the one that --label_column names
+    taken_for: list[str]  # each column's role, and "" for a signal
 
 
 def _named_role(name: str, unit: str) -> tuple[str, str]:
     """The role that a name declares, or "", and the unit that goes with it."""
     stem, bracketed = split_unit(name)
     for role, pattern in _ROLES.items():
-        suffixes = "|".join({"time": [*_SECONDS, "utc"], "position": [*_METRES, "counts?", "ticks"]}.get(role, ["$^"]))
-        if match := re.fullmatch(rf"(?:{pattern})(?:[_/](?P<unit>{suffixes}))?", folded(stem)):
+        struct = r"(?:[a-z]\w*\.)*" if role in _UNIT_ENDINGS else ""
+        ending = rf"(?:[_/](?P<unit>{_UNIT_ENDINGS.get(role, '$^')}))?"
+        if match := re.fullmatch(rf"{struct}(?:{pattern}){ending}", folded(stem)):
             return role, folded(match["unit"] or bracketed or unit)
     return "", bracketed or unit
 
 
 def unit_of(table: Table, column: int) -> str:
     """From the units row, or from a name such as "Flux (mV)" or "flux_mv"."""
-    suffix = {"mv": "mV", "v": "V", "mt": "mT"}.get(folded(table.names[column]).rpartition("_")[2], "")
-    return _named_role(table.names[column], table.units[column])[1] or suffix
+    return _named_role(table.names[column], table.units[column])[1] or stem_and_unit(table.names[column])[1]
 
 
-def metres_per_unit(table: Table, column: int) -> float | None:
-    return _METRES.get(unit_of(table, column))
-
-
-def _kind(column: pa.Array) -> str:
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return "date"
-    filled = [cell for cell in cells.texts(column).to_pylist() if cell]
-    if not filled:
-        return "empty"
-    for kind, test in (("date", cells.is_date), ("clock", cells.is_clock)):
-        if sum(map(test, filled)) * 2 > len(filled):
-            return kind
-    is_number = not cells.is_text(column) or any(
-        cells.is_number(cell) or cell.casefold() in ("true", "false") for cell in filled
-    )
-    return "number" if is_number else "text"
-
-
-def _steady_step(table: Table, column: int) -> float | None:
-    """The step of a column that rises evenly, as times and row numbers do."""
-    values = cells.numbers(table.head[column], table.decimal, table.where(column), collections.Counter())
-    steps = np.diff(values)
-    even = (
-        len(steps) >= 4
-        and steps.min() >= 0
-        and np.abs(values - np.linspace(values[0], values[-1], len(values))).max() <= steps.mean()
-    )
-    return float(steps.mean()) if even and steps.mean() > 0 else None
-
-
-def find_roles(table: Table, options: ReadOptions) -> Roles:
-    """A column that --channel names is a signal, whatever it looks like."""
-    kinds = [_kind(column) for column in table.head]
-    roles = [_named_role(name, unit)[0] for name, unit in zip(table.names, table.units, strict=True)]
-    for column, (name, kind) in enumerate(zip(table.names, kinds, strict=True)):
-        if kind in ("date", "clock"):
-            roles[column] = "time"
-        elif kind == "empty" and not (name and table.named):
-            roles[column] = "index"
-        elif kind == "number" and len(kinds) > 1 and roles[column] in ("", "index"):
-            step = _steady_step(table, column) if column < 2 or roles[column] else None
-            if roles[column] and len(name) == 1 and name != "#" and not step:
-                roles[column] = ""  # a current named I, a speed named n
-            elif step and not roles[column] and (column == 0 or roles[0] == "index") and (step == 1 or not table.named):
-                roles[column] = "index" if step == 1 else "time"
-                taken_for = "row numbers" if step == 1 else "seconds"
-                notice(f"{table.where(column)} rises evenly, so it is taken for {taken_for}.")
-            elif step and column == 0 and len(kinds) == 2:
-                roles[column] = "index"
-        elif kind == "number" and folded(name) == "t" and not _steady_step(table, column):
-            roles[column] = ""  # a temperature
-    label = (
-        find_name(options.label_column, table.names, f"{table.source} has no column") if options.label_column else None
-    )
-    chosen = {folded(name) for name in options.channel}
-    signals = [c for c, role in enumerate(roles) if c != label and (not role or folded(table.names[c]) in chosen)]
-    timed = [column for column, role in enumerate(roles) if role == "time" and column not in signals]
-    dates, clocks = ([column for column in timed if kinds[column] == kind] for kind in ("date", "clock"))
-    time = dates[:1] + clocks[:1] if dates or clocks else [column for column in timed if kinds[column] == "number"][:1]
-    if not time and not options.rate_hz and (unread := [column for column in timed if kinds[column] == "text"]):
-        example = table.head[unread[0]][0].as_py()
-        raise UserError(f"{table.where(unread[0])}: {example!r} is not a time: mend the column, or pass --rate_hz.")
-    positions = [column for column, role in enumerate(roles) if role == "position" and column not in signals]
-    if not signals:
-        raise UserError(
-            f"{table.source} has no signal among its columns ({listed(table.names)}): name one with --channel."
+def kind_of(column: pa.Array) -> str:
+    """As `cells.kind`, for a column's first rows, or "duration"."""
+    if not cells.is_text(column):
+        return (
+            "date"
+            if pa.types.is_timestamp(column.type)
+            else "duration"
+            if pa.types.is_duration(column.type)
+            else "number"
         )
-    return Roles(signals, time, positions[0] if positions else None, label)
+    counts = collections.Counter(map(cells.kind, cells.texts(column).to_pylist()))
+    times = max("date", "clock", key=counts.__getitem__)
+    if counts[times] > counts["number"] + counts["text"] / 4:
+        return times
+    return "number" if counts["number"] else "text" if counts["text"] else "empty"
 
 
 def is_numeric(table: Table, column: int) -> bool:
-    return _kind(table.head[column]) == "number"
+    return kind_of(table.head[column]) == "number"
 
 
-def has_dates(table: Table, time: list[int]) -> bool:
-    return bool(time) and _kind(table.head[time[0]]) == "date"
+def head_values(table: Table, column: int) -> Float[np.ndarray, "rows"]:
+    """The numbers among the first rows, down to any misspelled one."""
+    try:
+        values = table.numbers(table.head, column)
+    except cells.CellError as error:
+        return head_values(dataclasses.replace(table, head=[each[: error.row] for each in table.head]), column)
+    return values[~np.isnan(values)]
 
 
-def clock(table: Table, time: list[int], options: ReadOptions) -> Callable[[Block], Int[np.ndarray, "rows"]]:
-    """A reader of each block's times, in nanoseconds. It must be given the blocks in order."""
-    first, where = time[0], table.where(time[0])
-    kind = _kind(table.head[first])
-    if kind == "number":
-        return _numeric_clock(table, first)
-    if kind == "clock":
-        return _daily_clock(first, where)
-    order = options.date_order
-    if not order and cells.is_text(table.head[first]):
-        order = cells.date_order(_column_blocks(table, first), where)
-
-    def read(block: Block) -> np.ndarray:
-        if len(time) == 1:
-            return cells.times(block[first], order, where)
-        day = pc.replace_substring_regex(cells.texts(block[first]), r"[ T]00:00:00(\.0+)?$", "")
-        return cells.times(pc.binary_join_element_wise(day, cells.texts(block[time[1]]), " "), order, where)
-
-    return read
+def _steady_step(values: Float[np.ndarray, "rows"]) -> float | None:
+    """The step of values that rise evenly, as times and row numbers do."""
+    if len(steps := np.diff(values)) < 4 or steps.min() < 0 or not (step := float(steps.mean())):
+        return None
+    return step if np.abs(values - np.linspace(values[0], values[-1], len(values))).max() <= step else None
 
 
-def _column_blocks(table: Table, column: int) -> Iterator[pa.Array]:
-    yield table.head[column]
-    if not table.live:
-        yield from (block[column] for block in table.blocks())
+def _is_ordered(values: Float[np.ndarray, "rows"]) -> bool:
+    signs = np.sign(np.diff(values))
+    return bool(np.count_nonzero(signs) > 1 and abs(signs.sum()) >= 0.6 * np.count_nonzero(signs))
 
 
-def _numeric_clock(table: Table, column: int) -> Callable[[Block], np.ndarray]:
-    def values_of(block: Block) -> np.ndarray:
-        return cells.numbers(block[column], table.decimal, table.where(column), collections.Counter())
+def calendar_of(table: Table, column: int) -> tuple[float, float] | None:
+    """For numbers that stand for dates: the seconds in one unit, and the number that stands for 1970."""
+    if not len(values := head_values(table, column)):
+        return None
+    middle, steps = np.median(values), np.abs(np.diff(values))
+    for seconds in (1, 1e-3, 1e-6, 1e-9):
+        if _UNIX_YEARS[0] < middle * seconds < _UNIX_YEARS[1]:
+            return (seconds, 0) if unit_factor(unit_of(table, column), "s") in (None, seconds) else None
+    steps = steps[steps > 0]
+    step_s = 86_400 * steps[steps < 2 * np.median(steps)].mean() if len(steps) else 0
+    in_days = (
+        re.search("date|stamp|日期", folded(table.names[column])) or np.isclose(step_s, _LOGGING_SECONDS, 0.005).any()
+    )
+    for zero in (_SPREADSHEET_1970, _MATLAB_1970):
+        if in_days and _UNIX_YEARS[0] < (middle - zero) * 86_400 < _UNIX_YEARS[1]:
+            return (86_400, zero) if unit_factor(unit_of(table, column), "s") in (None, 86_400) else None
+    return None
 
-    unit, size = unit_of(table, column).replace("utc", ""), np.nanmax(np.abs(values_of(table.head)))
-    if unit not in _SECONDS:
+
+def _role_of(table: Table, column: int, kind: str, earlier: Sequence[str], has_time: bool) -> str:
+    name = table.names[column]
+    role, unit = _named_role(name, table.units[column])
+    if kind in ("date", "clock", "duration"):
+        return "time"
+    if kind != "number" or len(table.names) == 1:
+        return "index" if kind == "empty" and not (name and table.named) else role
+    values = head_values(table, column)
+    step = _steady_step(values)
+    runs = role == "time" and len(values) > 4 and _is_ordered(values) and np.mean(np.diff(values) > 0) > 0.95
+    if role and len(name) == 1 and name != "#" and not step and not (runs and not has_time):
+        return ""  # a current named I, a speed named n, a temperature named T
+    if role and (role != "index" or name or step == 1):
+        return role
+    if _FLAG.search(folded(name)) and np.isin(values[values >= 0], (0, 1)).all() and (values % 1 == 0).all():
+        return "label"
+    calendar = _is_ordered(values) and calendar_of(table, column)
+    if not has_time and "time" not in earlier and (calendar or (unit_factor(unit, "s") and _is_ordered(values))):
+        return "time"
+    if calendar and re.search("time|stamp|epoch|unix|utc|date", folded(name)):
+        return "time"  # beside another
+    if step and all(each == "index" for each in earlier) and column < 2:
+        if step == 1 or not table.named or not name:
+            notice(
+                f"{table.where(column)} rises evenly, so it is taken for {'row numbers' if step == 1 else 'seconds'}."
+            )
+            return "index" if step == 1 else "time"
+        if unit_factor(unit, "m"):
+            return "position"
+        return "index" if len(table.names) == 2 else role
+    return role
+
+
+def find_roles(table: Table, options: ReadOptions, sensors: Sequence[str] | None = None) -> Roles:
+    """A column that --channel names is a signal, whatever it looks like.
+
+    `sensors` are given for telemetry: they are signals too, and so is any position.
+    """
+    kinds = [kind_of(column) for column in table.head]
+    named = [_named_role(name, "")[0] == "time" and len(name) > 1 for name in table.names]
+    has_time = any(named) or bool({"date", "clock", "duration"} & set(kinds))
+    roles: list[str] = []
+    for column, kind in enumerate(kinds):
+        roles.append(_role_of(table, column, kind, roles, has_time))
+    chosen = {folded(name) for name in (*options.channel, *(sensors or ()))}
+    for column, name in enumerate(table.names):
+        if folded(name) in chosen or (roles[column] == "position" and sensors is not None):
+            roles[column] = ""
+    label = None
+    if options.label_column:
+        roles[label := find_name(options.label_column, table.names, f"{table.source} has no column")] = "label"
+    timed = {kind: [c for c, role in enumerate(roles) if (role, kinds[c]) == ("time", kind)] for kind in set(kinds)}
+    dates, clocks, durations, numbers, unread = (
+        timed.get(kind, [])[:1] for kind in ("date", "clock", "duration", "number", "text")
+    )
+    time = dates + clocks or durations or numbers
+    if dates and not clocks and numbers and not cells.matching(table.head[dates[0]], r":|\d{14}").any():
+        time = numbers  # the date alone would give every row of a day one time
+    if not time and not options.rate_hz and unread:
         raise UserError(
-            f"{table.where(column)}: {unit!r} is not a unit of time: use one of {listed(filter(None, _SECONDS))}."
+            f"{table.where(unread[0])}, {table.place(0)}: {table.head[unread[0]][0].as_py()[:60]!r} is not a time: "
+            "mend the column, or pass --rate_hz."
         )
-    thousands = 0 if unit else int(np.digitize(size, (1e11, 1e14, 1e17)))  # a Unix time's size tells its unit
-    seconds = _SECONDS[unit or ("s", "ms", "us", "ns")[thousands]]
-    in_days = not unit and 36_526 < size < 73_050 and re.search("date|stamp|日期", folded(table.names[column]))
-
-    def read(block: Block) -> np.ndarray:
-        nanoseconds = values_of(block) * (seconds * cells.SECOND)
-        if in_days:
-            nanoseconds = ((values_of(block) - _SPREADSHEET_EPOCH) * 86_400).round(2) * cells.SECOND
-        if (np.abs(nanoseconds) > 9e18).any():
-            raise UserError(f"{table.where(column)} has a time more than 280 years from zero: mend that row.")
-        return np.nan_to_num(nanoseconds.round(), nan=cells.NO_TIME).astype(np.int64)
-
-    return read
+    if not (signals := [column for column, role in enumerate(roles) if not role]):
+        raise UserError(
+            f"{table.source} has no signal among its columns ({listed(table.names)}): name one with --channel."
+        )
+    return Roles(signals, time, roles.index("position") if "position" in roles else None, label, roles)
 
 
-def _daily_clock(column: int, where: str) -> Callable[[Block], np.ndarray]:
-    """Times of day without a date. A step back by more than half a day is midnight."""
-    latest = [0]
-
-    def read(block: Block) -> np.ndarray:
-        text = cells.texts(block[column])
-        dated = pc.if_else(pc.equal(text, ""), "", pc.binary_join_element_wise("1970-01-01", text, " "))
-        times = cells.times(dated, "", where).copy()
-        if (known := times != cells.NO_TIME).any():
-            midnights = np.cumsum(np.diff(times[known], prepend=latest[0] % cells.DAY) < -cells.DAY // 2)
-            times[known] += (latest[0] // cells.DAY + midnights) * cells.DAY
-            latest[0] = int(times[known][-1])
-        return times
-
-    return read
+def account_for_columns(table: Table, roles: Roles, used: Mapping[int, str], account: Account) -> None:
+    account.columns_left_out |= table.left_out
+    for column, name in enumerate(table.names):
+        name = name if name and table.names.count(name) == 1 else f"{name} (column {column + 1})".strip()
+        if column in used:
+            account.columns_used[name] = used[column]
+        elif role := roles.taken_for[column]:
+            account.columns_left_out[name] = f"taken for {'an' if role == 'index' else 'a'} {role}"
+        else:
+            account.columns_left_out[name] = "not a chosen channel" if is_numeric(table, column) else "no numbers"

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mwrjax.data import arrays, cells, limits, tables
+from mwrjax.data import arrays, cells, limits, series, spreadsheets, tables
+from mwrjax.data.account import open_account
 from mwrjax.data.names import folded
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.recordings import stream_of
-from mwrjax.data.sources import UNLABELLED, Source, window_source
+from mwrjax.data.recordings import open_recording
+from mwrjax.data.signatures import require_true_ending
+from mwrjax.data.sources import UNLABELLED, Source, in_unit, of_length, window_source
 from mwrjax.messages import UserError, listed
 
 _MANIFEST = {
@@ -24,7 +26,6 @@ _MANIFEST = {
 }
 _SPLITS = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
-_UCR_LEAST_COLUMNS = 33
 
 
 def _npz_source(path: Path, stored: dict[str, np.ndarray], options: ReadOptions) -> Source:
@@ -32,45 +33,32 @@ def _npz_source(path: Path, stored: dict[str, np.ndarray], options: ReadOptions)
     classes = tuple(stored["classes"].astype(str).tolist()) if "classes" in stored else ()
     if y.dtype.kind in "US":
         labels = ["" if label == "-1" else label.strip() for label in y.astype(str).tolist()]
-    elif (y != np.round(y)).any() or y.min(initial=0) < UNLABELLED or (classes and y.max(initial=0) >= len(classes)):
+    elif ((y := np.nan_to_num(y, nan=UNLABELLED)) != np.round(y)).any() or (
+        classes and y.max(initial=0) >= len(classes)
+    ):
         raise UserError(f"{path}: y must hold -1 for unlabelled and otherwise each class's number, from 0.")
     else:
         labels = ["" if index < 0 else classes[index] if classes else str(index) for index in y.astype(int).tolist()]
     rate_hz, speed_m_s = (float(stored[key].item()) if key in stored else None for key in ("rate_hz", "speed_m_s"))
     facts = {"rate_hz": options.rate_hz or rate_hz, "speed_m_s": speed_m_s, "class_order": classes, "path": path}
+    account, known = open_account(str(path)), ("x", "y", "classes", "rate_hz", "speed_m_s")
+    account.rows, account.columns_used = len(stored["x"]), {name: name for name in stored if name in known}
+    account.columns_left_out = dict.fromkeys(stored, "not an array that a file of windows can have")
     return window_source(str(path), stored["x"], labels, **facts)
-
-
-def _ucr_source(path: Path, table: tables.Table, options: ReadOptions) -> Source:
-    rows = np.concatenate(
-        [np.stack([table.numbers(block, c) for c in range(len(block))], axis=1) for block in table.blocks()]
-    )
-    table.report_missing()
-    if (rows[:, 0] != np.round(rows[:, 0])).any():
-        raise UserError(
-            f"{path} looks like a UCR table, but its first column is not a whole-number label: "
-            "add a header if it is a recording."
-        )
-    return window_source(
-        str(path), rows[:, 1:], [f"{label:.0f}" for label in rows[:, 0]], rate_hz=options.rate_hz, path=path
-    )
 
 
 def _file_source(path: Path, options: ReadOptions, channels: Sequence[str], count: int) -> Source:
     tables.require_file(path)
+    require_true_ending(path)
     if path.suffix.lower() == ".npz":
         stored = {name.lower(): array for name, array in arrays.guarded(arrays.load_npz, path).items()}
         if "x" in stored and stored["x"].ndim > 1:
             return _npz_source(path, stored, options)
-    table = tables.open_table(path, options)
-    if (
-        path.suffix.lower() in tables.TEXT
-        and not table.named
-        and len(table.names) >= _UCR_LEAST_COLUMNS
-        and not options.channel
-    ):
-        return _ucr_source(path, table, options)
-    stream = stream_of(table, options, channels, count)
+    if path.suffix.lower() == ".ts":
+        return series.ts_source(path, options)
+    if path.suffix.lower() in tables.TEXT and (source := series.ucr_source(path, options)):
+        return source
+    stream = open_recording(path, options, channels, count)
     return Source(
         str(path),
         stream.whole()[None],
@@ -78,6 +66,7 @@ def _file_source(path: Path, options: ReadOptions, channels: Sequence[str], coun
         rate_hz=stream.rate_hz,
         channels=stream.channels,
         unit=stream.unit,
+        units=stream.units,
         path=path,
     )
 
@@ -110,7 +99,7 @@ def _entries(path: Path, options: ReadOptions) -> list[tuple[Path, ReadOptions, 
         folders = [file.relative_to(path).parts[0] if file.parent != path else "" for file in files]
         labels = ["" if folded(folder) in ("unlabelled", "unlabeled") else folder for folder in folders]
         return [(file, options, {"label": label}) for file, label in zip(files, labels, strict=True)]
-    textual = path.suffix.lower() in (*tables.TEXT, *tables.SPREADSHEETS)
+    textual = path.suffix.lower() in (*tables.TEXT, *spreadsheets.SUFFIXES)
     records = tables.read_records(path, options, _MANIFEST, lambda keys: "file" in keys) if textual else None
     if records is None:
         return [(path, options, {})]
@@ -144,6 +133,8 @@ def read_sources(path: Path, options: ReadOptions, channels: Sequence[str] = (),
         channels, count = channels or source.channels, source.samples.shape[2]
         limits.require_loadable(size := size + source.samples.nbytes, path)
         labels = [record["label"]] * len(source.labels) if record.get("label") else source.labels
+        source = in_unit(source, sources[0].units) if sources else source
         split = _SPLITS[folded(record.get("split", ""))]
         sources.append(dataclasses.replace(source, labels=labels, group=folded(record.get("group", "")), split=split))
-    return sources
+    longest = max((source.samples.shape[1] for source in sources if not source.continuous), default=0)
+    return [of_length(source, longest) for source in sources]

@@ -2,134 +2,206 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
+from jaxtyping import Float, Int
 
-from mwrjax.data import cells, columns, limits, tables
-from mwrjax.data.names import find_name, folded, matches
+from mwrjax.data import cells, clocks, columns, historians, limits, tables, telemetry, timeline
+from mwrjax.data.account import Account, open_account
+from mwrjax.data.names import find_name, folded, matches, natural, stem_and_unit
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.tables import Block, Table
-from mwrjax.data.telemetry import BAD, Feed, Rows, merged
+from mwrjax.data.table import Block, Table
+from mwrjax.data.telemetry import BAD, FAULTY, HEALTHY, UNKNOWN, Feed, Rows
+from mwrjax.data.units import unit_factor
 from mwrjax.messages import UserError, listed, notice
 
-_TAGS = (
-    "tag",
-    "tagname",
-    "tag_name",
-    "varname",
-    "name",
-    "channel",
-    "sensor",
-    "variable",
-    "signal",
-    "point",
-    "metric",
-    "测点",
-    "点名",
-)
-_VALUES = ("value", "varvalue", "val", "reading", "值", "数值")
-_QUALITIES = ("quality", "validity", "status", "质量")
 _BETWEEN_FILES = 10 * limits.HELD_STEPS * cells.SECOND  # files without times are set this far apart
+_LABEL_WORDS = {
+    HEALTHY: r"(?i)^(normal|healthy|ok|no|正常)$",
+    FAULTY: r"(?i)^(attack|anomal(y|ous)|abnormal|faulty?|yes|异常|故障)$",
+    UNKNOWN: r"(?i)^(nan?|n/a|none|null|unknown|\?|-|#.*|)$",
+}
+_OUTPUT_HEADERS = (["row", "timestamp", "score", "alarm"], ["start_row", "stop_row"])
+_ALL_CHANNELS, _NO_CHANNEL = -1, -2  # in place of a reading's channel
+
+Values = Float[np.ndarray, "rows columns"]
 
 
-def _long_columns(table: Table) -> tuple[int, int, int | None] | None:
-    """The tag, value and quality columns of a long export."""
-    names = [folded(name) for name in table.names]
-    tag, value, quality = (
-        next((names.index(name) for name in kind if name in names), None) for kind in (_TAGS, _VALUES, _QUALITIES)
-    )
-    return None if tag is None or value is None else (tag, value, quality)
+class _Export(NamedTuple):
+    """A table, with what its columns are."""
+
+    table: Table
+    roles: columns.Roles
+    long: historians.LongColumns | None
+    qualities: dict[int, list[int]]
+
+    @property
+    def sensors(self) -> list[int]:
+        return [column for column in self.roles.signals if column not in self.qualities]
 
 
-def _channel_names(table: Table, options: ReadOptions, trained: Sequence[str]) -> list[str]:
-    if long := _long_columns(table):
+def _export(table: Table, options: ReadOptions, trained: Sequence[str]) -> _Export:
+    roles = columns.find_roles(table, options, trained)
+    if (long := historians.long_columns(table, roles)) and not roles.time:
+        raise UserError(f"{table.source} has tags and values but no time column: export the times too.")
+    qualities = {} if long else historians.wide_qualities(table, roles.signals)
+    chosen = (*trained, *options.channel)
+    return _Export(table, roles, long, {c: about for c, about in qualities.items() if table.names[c] not in chosen})
+
+
+def _channel_names(export: _Export, options: ReadOptions, trained: Sequence[str]) -> list[str]:
+    table = export.table
+    if export.long:
         if table.live:
             return list(trained)
-        tags = (tag for block in table.blocks() for tag in pc.unique(cells.texts(block[long[0]])).to_pylist())
-        return [tag for tag in dict.fromkeys(tags) if tag and not tag.startswith("$")]
-    signals = columns.find_roles(table, options).signals
-    names = [table.names[column] for column in signals]
+        tags = (tag for part in table.scan(export.long.tag) for tag in pc.unique(cells.texts(part)).to_pylist())
+        return [tag for tag in dict.fromkeys(tags) if tag and not tag.startswith(("$", "#"))]
+    names = [table.names[column] for column in export.sensors]
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise UserError(f"{table.source} has several columns named {listed(map(repr, repeated))}: rename them.")
     if trained or options.channel:
         return names
-    numeric = set(filter(lambda column: columns.is_numeric(table, column), signals))
-    for block in table.blocks() if len(numeric) < len(signals) else ():  # a change-only column may start late
-        later = dataclasses.replace(
-            table, head=[column.filter(pc.not_equal(cells.texts(column), ""))[:1000] for column in block]
-        )
-        numeric |= {column for column in signals if columns.is_numeric(later, column)}
-    if wordy := [table.names[column] for column in signals if column not in numeric]:
-        notice(f"{table.source}: the columns {listed(wordy)} hold no numbers and are left out.")
-    return [table.names[column] for column in signals if column in numeric]
+    wordy = [column for column in export.sensors if not columns.is_numeric(table, column)]
+    for block in table.read(Account(table.source)) if wordy else ():  # a change-only column may start late
+        filled = {column: block[column].filter(cells.matching(block[column], "."))[:1000] for column in wordy}
+        wordy = [column for column in wordy if columns.kind_of(filled[column]) != "number"]
+    if wordy:
+        notice(f"{table.source}: the columns {listed(table.names[c] for c in wordy)} hold no numbers and are left out.")
+    return [table.names[column] for column in export.sensors if column not in wordy]
 
 
-def _labels(table: Table, block: Block, column: int | None) -> np.ndarray:
+def _labels(table: Table, block: Block, column: int | None) -> Int[np.ndarray, "rows"]:
     if column is None:
-        return np.zeros(len(block[0]), bool)
-    words: collections.Counter[str] = collections.Counter()
-    values = cells.numbers(block[column], table.decimal, table.where(column), words)
-    if wrong := [word for word in words if word != "empty"]:
-        raise UserError(f"{table.where(column)}: {wrong[0]!r} is not a label: use 0 for healthy and 1 for anomalous.")
-    return np.nan_to_num(values) != 0
+        return np.zeros(len(block[0]), np.int8)
+    values = table.numbers(block, column)
+    labels = np.select([values > 0, values == 0, values < 0], [FAULTY, HEALTHY, UNKNOWN], -1).astype(np.int8)
+    for label, words in _LABEL_WORDS.items() if (labels < 0).any() else ():
+        labels[cells.matching(block[column], words)] = label
+    if (labels < 0).any():
+        word = cells.texts(block[column])[row := int(labels.argmin())].as_py()
+        complaint = f"{word[:40]!r} is not a label: use 0 for healthy, 1 for anomalous and -1 for unknown."
+        raise cells.CellError(table.where(column), row, complaint)
+    return labels
 
 
-def _long_values(table: Table, block: Block, long: tuple[int, int, int | None], channels: Sequence[str]) -> np.ndarray:
-    tags = cells.texts(block[long[0]]).dictionary_encode()
-    channel_of_tag = np.array([next(iter(matches(tag, channels)), -1) for tag in tags.dictionary.to_pylist()])
-    places = channel_of_tag[tags.indices.to_numpy()]
-    readings = np.nan_to_num(table.numbers(block, long[1]), nan=BAD)
-    if long[2] is not None:
-        # 0 is good in OPC UA, and bad in WinCC.
-        marks = r"^0$" if folded(table.names[long[2]]) == "validity" else r"(?i)^bad"
-        readings[pc.match_substring_regex(cells.texts(block[long[2]]), marks).to_numpy(zero_copy_only=False)] = BAD
-    values = np.full((len(places), len(channels)), np.nan)
-    values[np.flatnonzero(places >= 0), places[places >= 0]] = readings[places >= 0]
-    values[pc.equal(tags, "$RT_OFF$").to_numpy(zero_copy_only=False)] = BAD
-    return values
+def _factor(unit: str, channel: str) -> float:
+    """To the unit in the channel's name."""
+    return unit_factor(unit, stem_and_unit(channel)[1]) or 1.0
 
 
-def _small_blocks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
-    for block in blocks:
-        for start in range(0, len(block[0]), rows):
-            yield [column[start : start + rows] for column in block]
+def _wide_reader(export: _Export, channels: Sequence[str], account: Account) -> Callable[[Block], Values]:
+    table, names = export.table, [export.table.names[column] for column in export.sensors]
+    places = {export.sensors[found[0]]: place for place, name in enumerate(channels) if (found := matches(name, names))}
+    qualities = [(historians.quality_reader(table, column), about) for column, about in export.qualities.items()]
+    factors = {column: _factor(columns.unit_of(table, column), channels[place]) for column, place in places.items()}
+    _account_for_columns(export, dict.fromkeys(places, "signal") | dict.fromkeys(export.qualities, "quality"), account)
+
+    def read(block: Block) -> np.ndarray:
+        values = np.full((len(channels), len(block[0])), np.nan)
+        for column, place in places.items():
+            np.multiply(table.numbers(block, column, account), factors[column], out=values[place])
+        for is_bad, about in qualities:
+            if (bad := is_bad(block)).any():
+                marked = np.array([places[column] for column in about if column in places], int)
+                values[np.ix_(marked, bad)] = BAD
+                account.missing_values["of bad quality"] += len(marked) * int(bad.sum())
+        return values.T
+
+    return read
+
+
+def _long_reader(export: _Export, channels: Sequence[str], account: Account) -> Callable[[Block], Values]:
+    """Gives two columns: each reading's channel, and its value."""
+    table, long = export.table, export.long
+    assert long is not None
+    is_bad = None if long.quality is None else historians.quality_reader(table, long.quality)
+    used = {long.tag: "tag"} | dict.fromkeys(long.values, "value")
+    _account_for_columns(export, used | ({} if long.quality is None else {long.quality: "quality"}), account)
+
+    def place_and_factor(tag: str) -> tuple[int, float]:
+        if found := matches(tag, channels):
+            return found[0], _factor(stem_and_unit(tag)[1], channels[found[0]])
+        if tag and not tag.startswith("$"):
+            account.columns_left_out[tag] = "a tag that is not a chosen channel"
+        return _ALL_CHANNELS if tag == historians.SHUTDOWN else _NO_CHANNEL, 1
+
+    def read(block: Block) -> np.ndarray:
+        tags = cells.texts(block[long.tag]).dictionary_encode()
+        places, factors = np.array(list(map(place_and_factor, tags.dictionary.to_pylist())))[tags.indices.to_numpy()].T
+        values, wanted = np.full(len(places), np.nan), places >= 0
+        for column in long.values:  # other tags may hold any text
+            own = [pc.if_else(wanted, part, None) if index == column else part for index, part in enumerate(block)]
+            values = np.where(np.isnan(values), table.numbers(own, column), values)
+        bad = is_bad(block) if is_bad else np.zeros(len(places), bool)
+        for reason, found in (("of bad quality", bad), ("not a number", np.isnan(values) & ~bad)):
+            account.missing_values += {reason: int(np.count_nonzero(found & wanted))}  # type: ignore[arg-type]
+        return np.stack([places, np.where(bad | np.isnan(values), BAD, values * factors)], axis=1)
+
+    return read
+
+
+def _account_for_columns(export: _Export, used: dict[int, str], account: Account) -> None:
+    roles = export.roles
+    used = dict.fromkeys(roles.time, "time") | used | ({} if roles.label is None else {roles.label: "label"})
+    columns.account_for_columns(export.table, roles, used, account)
 
 
 def _table_rows(
-    table: Table, options: ReadOptions, channels: Sequence[str], first_number: int, first_time: int
+    export: _Export, options: ReadOptions, channels: Sequence[str], account: Account, first_number: int, first_time: int
 ) -> Iterator[Rows]:
-    roles, long = columns.find_roles(table, options), _long_columns(table)
-    if long and not roles.time:
-        raise UserError(f"{table.source} has tags and values but no time column: export the times too.")
-    clock = columns.clock(table, roles.time, options) if roles.time else None
-    names = [table.names[column] for column in roles.signals]
-    places = [next((roles.signals[index] for index in matches(name, names)), None) for name in channels]
-    done = untimed = 0
-    for block in _small_blocks(table.blocks(), 1 << 16):
-        numbers, nothing = done + np.arange(len(block[0])), np.full(len(block[0]), np.nan)
-        done += len(numbers)
-        if long:
-            values = _long_values(table, block, long, channels)
-        else:
-            values = np.array([nothing if column is None else table.numbers(block, column) for column in places]).T
-        times = (
-            clock(block)
-            if clock
-            else first_time + numbers * round(cells.SECOND / (options.rate_hz or table.rate_hz or 1))
-        )
-        rows = Rows(times, values, first_number + numbers, _labels(table, block, roles.label))
-        usable = times != cells.NO_TIME
-        untimed += int(np.count_nonzero(~usable))
-        usable &= ~np.isnan(values).all(1) if long else True
+    table, roles = export.table, export.roles
+    limits.require_loadable(table.rows * (4 * (2 if export.long else len(channels)) + 21), table.source)
+    clock = clocks.clock_of(table, roles.time, options) if roles.time else None
+    values_of = (_long_reader if export.long else _wide_reader)(export, channels, account)
+    step, done = round(cells.SECOND / (options.rate_hz or table.rate_hz or 1)), 0
+
+    def rows_of(block: Block) -> Rows:
+        numbers = done + np.arange(len(block[0]))
+        times = clock(block) if clock else first_time + numbers * step
+        return Rows(times, values_of(block), first_number + numbers, _labels(table, block, roles.label), times)
+
+    for rows in table.converted(rows_of, account):
+        done += len(rows.times)
+        usable = rows.times != cells.NO_TIME
+        has_values = rows.values[:, 0] >= 0 if export.long else np.isfinite(rows.values).any(1)
+        account.leave_out(np.count_nonzero(~usable & has_values), "no time", lost=True)
+        account.leave_out(np.count_nonzero(~usable & ~has_values), "no time and no values")
+        if export.long:
+            unwanted = usable & (rows.values[:, 0] == _NO_CHANNEL)
+            account.leave_out(np.count_nonzero(unwanted), "a marker, or a tag that is not a chosen channel")
+            usable &= ~unwanted
         if usable.any():
-            rows = rows if usable.all() else rows.take(usable)
-            yield merged(rows.take(np.argsort(rows.times, kind="stable"))) if long and not table.live else rows
-    table.report_missing()
-    if untimed:
-        notice(f"{table.source}: {untimed:,} rows have no time and are left out.")
+            yield rows if usable.all() else rows.take(usable)
+
+
+def _widened(readings: Rows, count: int) -> Rows:
+    places = readings.values[:, 0].astype(int)
+    values = np.full((len(places), count), np.nan)
+    values[np.arange(len(places)), places] = readings.values[:, 1]
+    values[places == _ALL_CHANNELS] = BAD
+    return readings._replace(values=values)
+
+
+def _merged_readings(parts: Iterable[Rows], count: int, dated: bool, account: Account) -> Iterator[Rows]:
+    """The readings of stored long exports, in any order, as one row for each time."""
+    held, size = [], 0
+    for part in parts:
+        held.append(part)
+        limits.require_loadable(size := size + sum(field.nbytes for field in part), account.source)
+    if not held:
+        return
+    readings = telemetry.joined(held)
+    held.clear()
+    series = readings.values[:, 0].astype(np.int8)
+    times = timeline.advancing(readings.stamps, series, readings.values[:, 1:], dated, account.source)
+    order = np.argsort(times, kind="stable")
+    for batch in telemetry.whole_times(times[order], 1 << 16):
+        yield telemetry.merged(_widened(readings._replace(times=times).take(order[batch]), count), account)
 
 
 def _files(path: Path) -> list[Path]:
@@ -138,60 +210,89 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
+def _is_result(file: Path) -> bool:
+    """Scores and events that were copied, or written by hand, are no telemetry either."""
+    with file.open("rb") as opened:
+        header = opened.readline(200).decode("latin-1").strip().split(",")
+    return any(header[: len(start)] == start for start in _OUTPUT_HEADERS)
+
+
 def has_column(path: Path, options: ReadOptions, name: str) -> bool:
     return bool(matches(name, tables.open_table(_files(path)[0], options).names))
 
 
-def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = ()) -> Feed:
-    """A table or a folder of tables. With `trained`, exactly those channels in that order; else all, by name."""
+def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = (), besides: Path | None = None) -> Feed:
+    """A table or a folder of tables. With `trained`, exactly those channels in that order; else all, by name.
+
+    `besides` is a file that the folder may hold for another purpose.
+    """
     files = _files(path)
+    if path.is_dir() and (
+        others := [f for f in files if _is_result(f) or (besides and f.resolve() == besides.resolve())]
+    ):
+        notice(f"{path}: {listed(file.name for file in others)} hold scores or events, and are not read as telemetry.")
+        files = [file for file in files if file not in others] or files
     first = tables.open_table(files[0], options)
 
     def opened() -> Iterator[Table]:
         return (tables.open_table(file, options) if index else first for index, file in enumerate(files))
 
-    return feed_of(first.source if len(files) == 1 else str(path), opened, options, trained)
+    feed = feed_of(first.source if len(files) == 1 else str(path), opened, options, trained)
+    return dataclasses.replace(feed, files=files)
 
 
-def _clock_kind(table: Table, options: ReadOptions) -> str:
-    time = columns.find_roles(table, options).time
-    if columns.has_dates(table, time):
+def _clock_kind(export: _Export, options: ReadOptions) -> str:
+    if clocks.has_dates(export.table, export.roles.time):
         return "dates"
-    return "seconds" if time or options.rate_hz or table.rate_hz else "none"
+    return "seconds" if export.roles.time or options.rate_hz or export.table.rate_hz else "none"
 
 
-def feed_of(
-    source: str, opened: Callable[[], Iterator[Table]], options: ReadOptions, trained: Sequence[str] = ()
-) -> Feed:
-    found: dict[str, str] = {}
-    clocks = set()
-    for table in opened():
-        names = _channel_names(table, options, trained)
-        clashing = len({folded(name) for name in names}) < len(names) and not _long_columns(table)
-        found = {name if clashing else folded(name): name for name in names} | found
-        clocks.add(_clock_kind(table, options))
-    if len(clocks) > 1:
-        raise UserError(f"The tables in {source} do not all have the same kind of time column: give them one.")
-    names = sorted(found.values(), key=tables.natural)
+def _chosen_channels(source: str, names: list[str], options: ReadOptions, trained: Sequence[str]) -> tuple[str, ...]:
     if missing := [name for name in trained if not matches(name, names)]:
         raise UserError(f"{source} lacks the channel {listed(missing)}, which the detector was trained on: add it.")
-    chosen = [
-        names[find_name(name, names, f"{source} has no channel")]
-        for name in options.channel
-        if name != "all" and not trained
-    ]
-    channels = tuple(trained or sorted(chosen, key=tables.natural) or names)
+    wanted = [name for name in options.channel if name != "all" and not trained]
+    chosen = [names[find_name(name, names, f"{source} has no channel")] for name in wanted]
+    channels = tuple(trained or sorted(chosen or names, key=natural))
     limits.require_at_most(len(channels), limits.CHANNELS, f"Channels in {source}", "Choose some with --channel.")
     if len(channels) < 2:
         raise UserError(
             f"{source} has {len(channels)} sensor channel(s) ({listed(channels)}): the detector needs at least 2."
         )
+    return channels
+
+
+def feed_of(
+    source: str, opened: Callable[[], Iterator[Table]], options: ReadOptions, trained: Sequence[str] = ()
+) -> Feed:
+    def exports() -> Iterator[_Export]:
+        return (_export(table, options, trained) for table in opened())
+
+    found: dict[str, str] = {}
+    kinds, long_form, live = set(), False, False
+    for export in exports():
+        names = _channel_names(export, options, trained)
+        clashing = len({folded(name) for name in names}) < len(names) and not export.long
+        found = {name if clashing else folded(name): name for name in names} | found
+        kinds.add(_clock_kind(export, options))
+        long_form, live = long_form or bool(export.long), export.table.live
+    if len(kinds) > 1:
+        raise UserError(f"The tables in {source} do not all have the same kind of time column: give them one.")
+    channels = _chosen_channels(source, list(found.values()), options, trained)
+    clock, account = kinds.pop(), open_account(source)
+
+    def parts() -> Iterator[tuple[bool, Rows]]:
+        number = time = 0
+        for export in exports():
+            for rows in _table_rows(export, options, channels, account, number, time):
+                number, time = int(rows.numbers.max()) + 1, int(rows.times.max()) + _BETWEEN_FILES
+                yield bool(export.long), rows
 
     def blocks() -> Iterator[Rows]:
-        number = time = 0
-        for table in opened():
-            for rows in _table_rows(table, options, channels, number, time):
-                number, time = int(rows.numbers.max()) + 1, int(rows.times.max()) + _BETWEEN_FILES
-                yield rows
+        for long, group in itertools.groupby(parts(), key=lambda part: part[0]):
+            own = (rows for _, rows in group)
+            if long and not live:
+                yield from _merged_readings(own, len(channels), clock == "dates", account)
+            else:
+                yield from (_widened(rows, len(channels)) if long else rows for rows in own)
 
-    return Feed(source, channels, clocks.pop(), bool(_long_columns(table)), blocks())
+    return Feed(source, channels, clock, long_form, blocks(), account)

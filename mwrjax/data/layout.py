@@ -1,4 +1,4 @@
-"""Where a table starts among its title rows, and which rows give its names and units."""
+"""Where a table starts among its titles and settings, and which rows give its names and units."""
 
 import collections
 import csv
@@ -6,15 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mwrjax.data import cells
+from mwrjax.data import cells, limits
+from mwrjax.data.units import is_unit
 from mwrjax.messages import UserError
 
 Row = list[str]
 
 SPACES = " "  # stands for any run of blanks
 _UNIT = re.compile(
-    r"[\[(（].*[\])）]|[mµμukM]?(V|A|s|m|T|W|N|Pa|Hz|g)|.*[/°℃%].*"
-    r"|sec|min|h|bar|rpm|Nm|Gs?|C|K|deg ?C?|psi|counts?|-|units?|.*hh:mm.*",
+    r"(?i)[\[(（].*[\])）]|[^(\[]{0,4}[/°℃%].{0,4}|rpm|Nm|C|K|deg ?C?|counts?|-|units?|sequence|.*(hh:mm|yyyy).*",
 )
 
 
@@ -23,11 +23,15 @@ class Layout(NamedTuple):
     names: Row  # empty without a header
     units: Row
     width: int
+    settings: list[str]  # the lines above the header, and the cells beside the samples, joined by tabs
+    titles: int  # rows above the data that are neither names nor units
+    beside: list[int]  # columns that hold only settings
 
 
 def split_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
     if delimiter == SPACES:
         return [line.split() for line in lines]
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
     return [
         [cell.strip().strip("\0") for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         for line in lines
@@ -74,63 +78,111 @@ def _commas_are_decimal(lines: Sequence[str], bare: Sequence[str], decimal: str,
     )
 
 
-def _is_numbered_header(row: Row, following: Sequence[Row]) -> bool:
+def is_numbered_header(row: Row, following: Sequence[Row]) -> bool:
     """pandas names unnamed columns 0, 1, 2 and so on."""
     names = row[1:] if not row[0] else row
     fractions = any(not re.fullmatch(r"-?\d*", cell) for later in following[:5] for cell in later)
     return names == [str(index) for index in range(len(names))] and (fractions or len(names) > 2 or not row[0])
 
 
-def _data_start(rows: Sequence[Row], width: int) -> int | None:
-    filled = [index for index, row in enumerate(rows) if any(row) and not row[0].startswith("#")]
-    fitting = [rows[index] for index in filled if len(rows[index]) == width][-20:]
-    later = fitting[len(fitting) // 2 :]
-    valued = [column for column in range(width) if any(cells.is_value(row[column]) for row in later)]
+def _data_start(rows: Sequence[Row], width: int, kinds: dict[int, str]) -> int | None:
+    """`kinds` has the kind of value that each column of values holds further down."""
+    filled = [index for index, row in enumerate(rows) if any(row) and not is_remark(row)]
 
-    def is_data(row: Row) -> bool:
-        found = [cells.is_value(row[column]) for column in valued if column < len(row)]
-        words = [column for column in valued if column < len(row) and row[column] and not cells.is_value(row[column])]
-        lone_nan = all(cell.casefold() == "nan" for cell in row)
-        return len(row) == width and (
-            lone_nan or (any(found) and (found[0] or not words or sum(found) * 2 > len(found)))
-        )
+    def found(index: int) -> list[str]:
+        return [cells.kind(rows[index][column]) if column < len(rows[index]) else "empty" for column in kinds]
 
-    def is_header(row: Row) -> bool:
-        return sum(map(bool, row)) >= width - 1 and not any(
-            cells.is_value(cell) or cell.casefold() == "nan" for cell in row
-        )
+    def is_header(index: int) -> bool:
+        return found(index).count("text") >= max(len(kinds) - 1, 1) and set(found(index)) <= {"text", "empty"}
 
-    for position, index in enumerate(filled):
-        following = [rows[later] for later in filled[position + 1 : position + 6]]
-        is_title = width > 1 and sum(map(bool, rows[index])) == 1 and any(map(is_header, following[:3]))
-        if is_data(rows[index]) and not is_title and not _is_numbered_header(rows[index], following):
-            return index
-    return None
+    def fits(position: int) -> bool:
+        row, following = rows[filled[position]], filled[position + 1 : position + 6]
+        is_title = width > 1 and sum(map(bool, row)) == 1 and any(map(is_header, following[:3]))
+        return len(row) == width and not is_title and not is_numbered_header(row, [rows[index] for index in following])
+
+    def is_clean(index: int) -> bool:
+        alike = all(kind in (usual, "empty") for kind, usual in zip(found(index), kinds.values(), strict=True))
+        return alike and any(rows[index][column] for column in kinds)
+
+    first = next((place for place, index in enumerate(filled) if fits(place) and is_clean(index)), None)
+    if first is None:
+        first = next((place for place, index in enumerate(filled) if fits(place) and not is_header(index)), None)
+    if first is None or not kinds:
+        return None
+    header = next((place for place in reversed(range(first)) if is_header(filled[place])), -1)
+    for place in range(header + 1, first):  # rows with words among their values, such as Shutdown
+        kind, *others = found(filled[place])
+        is_setting = kind == "text" and (header < 0 or rows[filled[place]][0].endswith((":", "=")))
+        if not is_setting and {kind, *others} & set(kinds.values()) and fits(place):
+            return filled[place]
+    return filled[first]
+
+
+def is_spreadsheet_error(cell: str) -> bool:
+    return bool(re.fullmatch(r"#(N/?[AV]|[A-Z/0]+[!?]|#{3,})", cell))
+
+
+def is_remark(row: Row) -> bool:
+    return row[0].startswith("#") and not is_spreadsheet_error(row[0])
+
+
+def _beside(rows: Sequence[Row], names: Row, valued: Sequence[int], width: int) -> list[int]:
+    """Columns at either edge that are empty further down, from the first without a name outwards."""
+    later = [row for row in rows if len(row) == width]
+    later = later[len(later) * 3 // 4 :]
+    beside: list[int] = []
+    for outwards in (range(min(valued) - 1, -1, -1), range(max(valued) + 1, width)):
+        edge = [column for column in outwards if not any(row[column] for row in later)]
+        first = next((place for place, column in enumerate(edge) if not names[column]), len(edge))
+        beside += edge[first:]
+    return sorted(beside)
 
 
 def find_layout(rows: Sequence[Row], source: str) -> Layout:
     """For a table of numbers and times, from its first rows."""
+    limits.require_at_most(
+        max(map(len, rows), default=0), limits.COLUMNS, f"Columns in {source}", "Put time downwards."
+    )
     width = _usual_width([row for row in rows if any(map(cells.is_value, row))][-50:])
-    start = _data_start(rows, width)
-    if start is None:
-        raise UserError(f"{source} has no rows of numbers near its start: check that it is the right file.")
-    used = max(column + 1 for row in rows[start:] if len(row) == width for column in range(width) if row[column])
+    fitting = [row for row in rows if len(row) == width and any(row) and not is_remark(row)][-20:]
+    found = [[cells.kind(cell) for cell in column] for column in zip(*fitting[len(fitting) // 2 :], strict=True)]
+    values = [[kind for kind in column if kind not in ("text", "empty")] for column in found]
+    kinds = {column: max(each, key=each.count) for column, each in enumerate(values) if each}
+    if (start := _data_start(rows, width, kinds)) is None:
+        raise UserError(f"{source} seems to be text with no rows of numbers near its start: is it the right file?")
+    used = max(column + 1 for row in fitting[len(fitting) // 2 :] for column in range(width) if row[column])
     above = [[row[0].lstrip("# "), *row[1:]] for row in rows[:start] if any(row)]
+    candidates = [row for row in above if not (row[0].endswith((":", "=")) and any(map(cells.is_number, row)))]
 
     def could_name(row: Row) -> bool:
-        return used - 1 <= len(row) and sum(map(bool, row)) >= max(used - (not row[0]) - (used > 2), 1)
+        cells_given = [row[column] for column in kinds if column < len(row) and row[column]]
+        return len(cells_given) >= max(len(kinds) - (not row[0] or len(row) < used) - (len(kinds) > 2), 1)
 
     units: Row = []
-    if len(above) > 1 and could_name(above[-2]):
-        given = [cell for cell in above[-1] if cell]
+    if len(candidates) > 1 and could_name(candidates[-2]):
+        given = [cell for cell in candidates[-1][:used] if cell]
         repeats = used > 2 and len(set(given)) < len(given)
-        if repeats or sum(bool(_UNIT.fullmatch(cell)) for cell in given) * 2 > len(given):
-            units = [cell.strip("[]()（）") for cell in above.pop()]
-    names = above[-1] if above and could_name(above[-1]) else []
+        if repeats or sum(is_unit(cell) or bool(_UNIT.fullmatch(cell)) for cell in given) * 2 > len(given):
+            units = [cell.strip("[]()（）") for cell in candidates.pop()]
+    names = candidates[-1] if candidates and could_name(candidates[-1]) else []
+    if len(names) == 2 and cells.is_number(names[1]) and cells.kind(names[0]) == "text" and not units:
+        names = []  # the last setting of a table without a header
+    # Some oscilloscopes put their settings into the header, each with its value where a unit would be.
+    stated = [column for column in range(used, min(len(names), len(units))) if cells.is_number(units[column])]
+    settings = [f"{names[column]}\t{units[column]}" for column in stated]
+    names = ["" if column in stated else name for column, name in enumerate(names)]
     if any(names[width:]) or (names and len(names) < used and not rows[start][0].isdigit()):
-        if width == 1 or len(names) == 1:  # a title, not a header
-            return Layout(start, [], [""] * width, width)
-        raise UserError(f"{source}: the header names {len(names)} columns but the rows have {used}: mend the header.")
+        if width > 1 and len(names) > 1:
+            raise UserError(
+                f"{source} seems to be a table of {used} columns below the line {' '.join(names)[:60]!r}, which has "
+                f"{len(names)} cells: put a line with one name for each column right above the numbers."
+            )
+        names = []  # a title, not a header
     if names and len(names) < used:  # R leaves its row numbers without a name
         names = ["", *names]
-    return Layout(start, names and (names + [""] * width)[:width], (units + [""] * width)[:width], width)
+    titles = len(above) - bool(names) - bool(units)
+    named, (names, units) = bool(names), ((row + [""] * width)[:width] for row in (names, units))
+    beside = _beside(rows[start:], names, list(kinds), width)
+    settings += map("\t".join, above)
+    settings += ("\t".join(row[column] for column in beside) for row in rows[start:] if beside and len(row) == width)
+    return Layout(start, names if named else [], units, width, settings, titles, beside)

@@ -8,7 +8,7 @@ class ReadOptions:
     channel: tuple[str, ...] = ()
     sheet: str = ""
     encoding: str = ""
-    date_order: str = ""  # "dmy" or "mdy"
+    date_order: str = ""  # "dmy", "mdy" or "ymd"
     decimal: str = ""  # "point" or "comma"
     rate_hz: float | None = None
     label_column: str = ""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import fractions
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from mwrjax.data import cells, columns, limits
+from mwrjax.data import cells, clocks, columns, limits
+from mwrjax.data.account import Account, open_account
 from mwrjax.data.names import find_name, matches
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.tables import Table, open_table
-from mwrjax.messages import UserError, listed, loss
+from mwrjax.data.table import Block, Table
+from mwrjax.data.tables import open_table
+from mwrjax.data.units import unit_factor
+from mwrjax.messages import UserError, listed
 
 _RATE_ROWS = 4096  # a file and a live stream judge the rate by the same rows
 SAME_RATE = 1e-3
@@ -34,15 +36,22 @@ class Stream:
     has_position: bool
     metres_per_count: float | None
     pieces: Iterator[Piece]
+    units: tuple[str, ...] = ()  # of each channel; `unit` is the first's
+    stated_bytes: int = 0  # that the samples will take, where the file says so
 
-    def whole(self) -> Float[np.ndarray, "rows channels"]:
+    def loaded(self) -> Piece:
+        limits.require_loadable(self.stated_bytes, self.source)
         parts, size = [], 0
         for piece in self.pieces:
-            parts.append(piece.samples)
+            parts.append(piece)
             limits.require_loadable(size := size + piece.samples.nbytes, self.source)
         if not parts:
             raise UserError(f"{self.source} holds no samples: export it again.")
-        return np.concatenate(parts)
+        samples, positions = zip(*parts, strict=True)
+        return Piece(np.concatenate(samples), np.concatenate(positions) if self.has_position else None)
+
+    def whole(self) -> Float[np.ndarray, "rows channels"]:
+        return self.loaded().samples
 
 
 def _signal_columns(
@@ -89,80 +98,116 @@ def _sampling(times: Int[np.ndarray, "rows"], source: str) -> tuple[float, float
     return cells.SECOND / next(rate for rate in rounded if abs(rate / rate_hz - 1) <= min(doubt, 0.01)), longest
 
 
+class _Timed(NamedTuple):
+    times: Int[np.ndarray, "rows"]
+    values: Float[np.ndarray, "rows columns"]
+
+
 def _with_gaps(
-    timed: Iterator[tuple[np.ndarray, np.ndarray]], interval: float, longest: float, source: str
+    timed: Iterator[_Timed], interval: float, longest: float, table: Table, account: Account
 ) -> Iterator[np.ndarray]:
     """Puts NaN where the time column shows that samples are missing."""
-    previous, missing = None, 0
+    previous, missing, done = None, 0, 0
     for times, values in timed:
         steps = np.diff(times, prepend=times[0] if previous is None else previous)
-        previous = times[-1]
+        previous, error = times[-1], None
         if steps.min() < 0:
-            raise UserError(f"{source}: the time column runs backwards: sort the rows, or keep one pass in each file.")
-        steady = steps[steps <= longest]
-        if steady.sum() > 200 * longest and abs(steady.mean() / interval - 1) > 0.05:
-            raise UserError(f"{source}: the sample rate changes part-way: split the file there.")
-        if steps.max() > longest:
+            row = int((steps < 0).argmax())
+            error = UserError(
+                f"{table.source}, {table.place(done + row)}: the time column runs backwards: "
+                "sort the rows, or keep one pass in each file."
+            )
+            steps, values = steps[:row], values[:row]
+        has_gaps = steps.max(initial=0) > longest
+        steady = steps[steps <= longest] if has_gaps else steps
+        if (total := steady.sum()) > 200 * longest and abs(total / len(steady) / interval - 1) > 0.05:
+            place = table.place(done + int(np.argmax(np.abs(np.cumsum(steps - interval)) > 2 * longest)))
+            raise UserError(f"{table.source}: the sample rate changes near {place}: split the file there.")
+        if has_gaps:
             skipped = np.where(steps > longest, np.round(steps / interval) - 1, 0)
             limits.require_at_most(
-                missing := missing + skipped.sum(),
+                missing := missing + skipped.sum() * values.shape[1],
                 limits.GAP_SAMPLES,
-                f"Samples missing from {source} by its times",
+                f"Values missing from {table.source} by its times, most of them before "
+                + table.place(done + int(skipped.argmax())),
                 "Mend the wrong time, or split the file.",
             )
+            account.missing_values["skipped by the time column"] += int(skipped.sum()) * values.shape[1]
             rows = np.arange(len(values)) + np.cumsum(skipped).astype(np.int64)
             spread = np.full((rows[-1] + 1, values.shape[1]), np.nan)
             spread[rows] = values
             values = spread
-        yield values
+        done += len(steps)
+        if len(values):
+            yield values
+        if error:
+            raise error
+
+
+def _look_ahead(timed: Iterator[_Timed]) -> tuple[Int[np.ndarray, "rows"], Iterator[_Timed]]:
+    """The first times, and all blocks again. An error among those rows waits until the rows above it are given."""
+    first: list[_Timed] = []
+    error = None
+    try:
+        while sum(len(entry.times) for entry in first) < _RATE_ROWS and (entry := next(timed, None)):
+            first.append(entry)
+    except UserError as raised:
+        if sum(len(entry.times) for entry in first) < limits.SHORTEST_WINDOW:
+            raise
+        error = raised
+
+    def again() -> Iterator[_Timed]:
+        yield from first
+        if error:
+            raise error
+        yield from timed
+
+    return np.concatenate([np.zeros(0, np.int64), *(entry.times for entry in first)])[:_RATE_ROWS], again()
 
 
 def stream_of(table: Table, options: ReadOptions, expected: Sequence[str] | None = None, count: int = 0) -> Stream:
     """`expected` and `count` are the names and number of the channels that a model was trained on."""
     roles = columns.find_roles(table, options)
     signals = _signal_columns(table, roles.signals, options, expected, count)
+    time = [] if options.rate_hz else roles.time
+    used = dict.fromkeys(signals, "signal") | ({} if roles.position is None else {roles.position: "position"})
+    account = open_account(table.source)
+    columns.account_for_columns(table, roles, dict.fromkeys(time, "time") | used, account)
     read = signals if roles.position is None else [*signals, roles.position]
 
-    def values_of(block: list) -> np.ndarray:
-        return np.stack([table.numbers(block, column) for column in read], axis=1)
+    def values_of(block: Block) -> np.ndarray:
+        return np.stack([table.numbers(block, column, account) for column in read], axis=1)
+
+    def timed_of(block: Block) -> _Timed:
+        times, values = clock(block), values_of(block)
+        if times.min() != cells.NO_TIME:
+            return _Timed(times, values)
+        untimed, empty = times == cells.NO_TIME, np.isnan(values).all(1)
+        account.leave_out(np.count_nonzero(untimed & empty), "no time and no values")
+        account.leave_out(np.count_nonzero(untimed & ~empty), "no time", lost=True)
+        return _Timed(times[~untimed], values[~untimed])
 
     rate_hz = options.rate_hz or table.rate_hz
-    blocks: Iterator[np.ndarray]
-    if roles.time and not options.rate_hz:
-        clock = columns.clock(table, roles.time, options)
-
-        def timed_blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            untimed = 0
-            for block in table.blocks():
-                times, values = clock(block), values_of(block)
-                untimed += int(np.count_nonzero(~(known := times != cells.NO_TIME)))
-                if known.any():
-                    yield (times, values) if known.all() else (times[known], values[known])
-            if untimed:
-                loss(f"{table.source}: {untimed:,} rows have no time and are left out.")
-
-        timed, first = timed_blocks(), []
-        for entry in timed:
-            first.append(entry)
-            if sum(len(times) for times, _ in first) >= _RATE_ROWS:
-                break
-        first_times = np.concatenate([times[:_RATE_ROWS] for times, _ in first])[:_RATE_ROWS]
+    if time:
+        clock = clocks.clock_of(table, time, options)
+        first_times, timed = _look_ahead(entry for entry in table.converted(timed_of, account) if len(entry.times))
         interval, longest = _sampling(first_times, table.source)
         rate_hz = float(f"{cells.SECOND / interval:.12g}")
-        blocks = _with_gaps(itertools.chain(first, timed), interval, longest, table.source)
+        blocks = _with_gaps(timed, interval, longest, table, account)
     else:
-        blocks = map(values_of, table.blocks())
+        blocks = table.converted(values_of, account)
 
     def pieces() -> Iterator[Piece]:
         for values in blocks:
             yield Piece(values[:, : len(signals)], None if roles.position is None else values[:, -1])
-        table.report_missing()
+        account.report()
 
     names = tuple(table.names[column] for column in signals) if table.named else ()
-    metres = None if roles.position is None else columns.metres_per_unit(table, roles.position)
-    return Stream(
-        table.source, names, columns.unit_of(table, signals[0]), rate_hz, roles.position is not None, metres, pieces()
-    )
+    units = tuple(columns.unit_of(table, column) for column in signals)
+    has_position = roles.position is not None
+    metres = unit_factor(columns.unit_of(table, read[-1]), "m") if has_position else None
+    size = 8 * table.rows * len(read)
+    return Stream(table.source, names, units[0], rate_hz, has_position, metres, pieces(), units, size)
 
 
 def open_recording(path: Path, options: ReadOptions, expected: Sequence[str] | None = None, count: int = 0) -> Stream:

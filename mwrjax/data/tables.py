@@ -1,62 +1,28 @@
 """The one reading layer: every supported file opens as a table that is read in blocks."""
 
 import collections
-import dataclasses
-import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from jaxtyping import Float
 
-from mwrjax.data import arrays, cells, limits, text
-from mwrjax.data.layout import Layout, Row, find_delimiter, find_layout, split_rows
-from mwrjax.data.names import find_name, folded
+from mwrjax.data import arrays, cells, delimited, limits, spreadsheets, text
+from mwrjax.data.account import Account, open_account
+from mwrjax.data.layout import is_spreadsheet_error, split_rows
+from mwrjax.data.names import find_name, folded, natural
 from mwrjax.data.options import ReadOptions
-from mwrjax.messages import UserError, import_extra, listed, notice
+from mwrjax.data.signatures import require_true_ending
+from mwrjax.data.table import Block, Table
+from mwrjax.files import is_output
+from mwrjax.messages import UserError, listed, notice
 
-Block = list[pa.Array]
-
-SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".asc", ".lvm")
-SUFFIXES = (*TEXT, *SPREADSHEETS, ".parquet", *arrays.READERS)
-_LIVE_SOURCE = "standard input"
-_HEAD_LINES = 300
-_LIVE_HEAD_VALUES = 8  # lines of numbers that a live stream must have sent before its layout is judged
+SUFFIXES = (*TEXT, *spreadsheets.SUFFIXES, ".parquet", *arrays.SUFFIXES, ".ts")
 _BLOCK_ROWS = 1 << 17
-
-
-@dataclasses.dataclass
-class Table:
-    source: str
-    names: list[str]  # "0", "1" and so on without a header
-    units: list[str]
-    head: Block  # the first rows, to judge the columns by
-    blocks: Callable[[], Iterator[Block]]  # all rows; standard input gives them only once
-    named: bool = True
-    decimal: str = ""
-    rate_hz: float | None = None
-    words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-
-    @property
-    def live(self) -> bool:
-        return self.source == _LIVE_SOURCE
-
-    def where(self, column: int) -> str:
-        return f"{self.source}, column {self.names[column]}"
-
-    def numbers(self, block: Block, column: int) -> Float[np.ndarray, "rows"]:
-        return cells.numbers(block[column], self.decimal, self.where(column), self.words)
-
-    def report_missing(self) -> None:
-        if self.words:
-            kinds = listed((f"{count:,} {word}" for word, count in self.words.most_common()), 6)
-            notice(f"{self.source}: {self.words.total():,} values are missing ({kinds}).")
 
 
 def require_file(path: Path) -> None:
@@ -66,144 +32,60 @@ def require_file(path: Path) -> None:
     if not size:
         raise UserError(f"{path} is empty: export it again.")
     suffix = path.suffix.lower()
-    limit = limits.LOADED_BYTES if suffix in arrays.READERS and suffix != ".npy" else limits.FILE_BYTES
-    limit = limits.SPREADSHEET_BYTES if suffix in SPREADSHEETS else limit
+    limit = limits.LOADED_BYTES if suffix in arrays.SUFFIXES and suffix != ".npy" else limits.FILE_BYTES
+    limit = limits.SPREADSHEET_BYTES if suffix in spreadsheets.SUFFIXES else limit
     limits.require_at_most(size, limit, f"Bytes in {path}", "Split it into smaller files.")
 
 
 def data_files(folder: Path) -> list[Path]:
-    """The readable files below a folder, in natural order, without hidden files and spreadsheet locks."""
-    found = [path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()]
-    visible = [
-        path
-        for path in found
-        if not any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)
-    ]
-    return sorted((path for path in visible if path.stem.casefold() != "readme"), key=lambda path: natural(str(path)))
-
-
-def natural(name: str) -> list[str]:
-    """A sort key that puts 2 before 10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", folded(name))]
+    """The readable files below a folder, in natural order, without hidden files, spreadsheet locks and our outputs."""
+    found = []
+    for path in sorted(folder.rglob("*"), key=lambda path: natural(str(path))):
+        hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)
+        if not hidden and path.is_file() and path.stem.casefold() != "readme" and not is_output(path):
+            found.append(path)
+    if others := [str(path.relative_to(folder)) for path in found if path.suffix.lower() not in SUFFIXES]:
+        notice(f"{folder}: {len(others):,} file(s) of no supported kind are left out ({listed(others, 5)}).")
+    return [path for path in found if path.suffix.lower() in SUFFIXES]
 
 
 def open_table(path: Path, options: ReadOptions) -> Table:
-    if path != text.STANDARD_INPUT:
-        require_file(path)
-    suffix = path.suffix.lower()
-    if suffix in arrays.READERS:
+    if path == text.STANDARD_INPUT:
+        return delimited.text_table(path, options)
+    require_file(path)
+    suffix, signed = path.suffix.lower(), require_true_ending(path)
+    if suffix in arrays.SUFFIXES or (suffix == ".lvm" and signed):  # LabVIEW also writes plain tables as .lvm
         return _array_table(path, options)
     if suffix == ".parquet":
         return arrays.guarded(_parquet_table, path)
-    if suffix in SPREADSHEETS:
-        return _spreadsheet_table(path, options)
-    return _text_table(path, options)
+    if suffix == ".ts":
+        raise UserError(f"{path} seems to be a table of series, not one recording: use it with train or predict.")
+    return (delimited.spreadsheet_table if suffix in spreadsheets.SUFFIXES else delimited.text_table)(path, options)
 
 
-def _without_empty_rows(block: Block) -> Block:
-    empty = pc.equal(cells.texts(block[0]), "")
-    for column in block[1:]:
-        if not pc.any(empty).as_py():
-            break
-        empty = pc.and_(empty, pc.equal(cells.texts(column), ""))
-    return [column.filter(pc.invert(empty)) for column in block] if pc.any(empty).as_py() else block
+def _plain(column: pa.Array) -> pa.Array:
+    """Numbers, times and text. Lists and other such columns come out empty."""
+    kept = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_timestamp, pa.types.is_duration)
+    if any(test(column.type) for test in kept):
+        return column
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.nulls(len(column), pa.string())
 
 
-def _text_columns(rows: Sequence[Row], width: int) -> Block:
-    whole = [row for row in rows if len(row) == width and any(row)]
-    return [pa.array(column, pa.string()) for column in zip(*whole, strict=True)]
+def _batched_table(source: str, names: list[str], rows: int, batches: Callable[[int], Iterator[Block]]) -> Table:
+    if not rows:
+        raise UserError(f"{source} has no rows: export it again.")
 
+    def read(_: Account, size: int = _BLOCK_ROWS) -> Iterator[Block]:
+        return (list(map(_plain, batch)) for batch in batches(size))
 
-def _table_of(
-    source: str, rows: list[Row], layout: Layout, blocks: Callable[[], Iterator[Block]], decimal: str
-) -> Table:
-    names = layout.names or [str(column) for column in range(layout.width)]
-    head = _text_columns(rows[layout.start :], layout.width)
-    return Table(source, names, layout.units, head, blocks, bool(layout.names), decimal)
-
-
-def _head_lines(blocks: Iterator[str], live: bool) -> tuple[list[str], list[str]]:
-    """The first lines, and the blocks that were read to get them."""
-    taken: list[str] = []
-    lines: list[str] = []
-    for block in blocks:
-        taken.append(block)
-        lines += block.removesuffix("\n").split("\n", _HEAD_LINES)[:_HEAD_LINES]
-        valued = sum(bool(re.search(r"(^|[,;\t])\s*-?\d", line)) for line in lines)
-        if len(lines) >= _HEAD_LINES or (live and valued >= _LIVE_HEAD_VALUES):
-            break
-    return lines[:_HEAD_LINES], taken
-
-
-def _text_table(path: Path, options: ReadOptions) -> Table:
-    live = path == text.STANDARD_INPUT
-    source = _LIVE_SOURCE if live else str(path)
-    opened = text.text_blocks(path)
-    lines, taken = _head_lines(opened, live)
-    if any("\0" in line for line in lines):
-        raise UserError(f"{source} is not text: give it the ending of its format, one of {listed(SUFFIXES, 20)}.")
-    delimiter = find_delimiter([line for line in lines if line.strip()], options.decimal, source)
-    rows = split_rows(lines, delimiter)
-    layout = find_layout(rows, source)
-    body = (cell for row in rows[layout.start :] for cell in row)
-    decimal = options.decimal or cells.decimal_mark(itertools.islice(body, 10_000), source, delimiter == ";")
-    first_read = [itertools.chain(["".join(taken)], opened)]
-
-    def blocks() -> Iterator[Block]:
-        if first_read:
-            remaining = first_read.pop()
-        else:
-            again = text.text_blocks(path)
-            remaining = itertools.chain(["".join(_head_lines(again, live)[1])], again)
-        data = itertools.chain([next(remaining).split("\n", layout.start)[-1]], remaining)
-        parsed = map(_without_empty_rows, text.parse_blocks(data, delimiter, layout.width, source))
-        return (block for block in parsed if len(block[0]))
-
-    return _table_of(source, rows, layout, blocks, decimal)
-
-
-def _spreadsheet_rows(path: Path, options: ReadOptions) -> list[Row]:
-    def sheets_of(path: Path) -> dict[str, list[list[Any]]]:
-        book = import_extra("python_calamine", "formats").CalamineWorkbook.from_path(str(path))
-        names = (
-            [book.sheet_names[find_name(options.sheet, book.sheet_names, f"{path} has no sheet")]]
-            if options.sheet
-            else book.sheet_names
-        )
-        return {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python())}
-
-    sheets = arrays.guarded(sheets_of, path)
-    if len(sheets) != 1:
-        raise UserError(f"{path} has {len(sheets)} sheets with data ({listed(sheets)}): choose one with --sheet.")
-    (rows,) = sheets.values()
-    return [
-        [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip() for cell in row] for row in rows
-    ]
-
-
-def _spreadsheet_table(path: Path, options: ReadOptions) -> Table:
-    rows = _spreadsheet_rows(path, options)
-    layout = find_layout(rows[:_HEAD_LINES], str(path))
-    block = _text_columns(rows[layout.start :], layout.width)
-    return _table_of(str(path), rows[:_HEAD_LINES], layout, lambda: iter([block]), options.decimal)
-
-
-def _plain(batch: pa.RecordBatch) -> Block:
-    wordy = (pa.types.is_dictionary, pa.types.is_large_string, pa.types.is_time, pa.types.is_string_view)
-    return [
-        column.cast(pa.string()) if any(test(column.type) for test in wordy) else column for column in batch.columns
-    ]
+    return Table(source, names, [""] * len(names), next(read(Account(source), text.HEAD_LINES)), read, rows=rows)
 
 
 def arrow_table(source: str, data: pa.Table) -> Table:
-    batches = [_plain(batch) for batch in data.to_batches(_BLOCK_ROWS)]
-    return Table(
-        source,
-        data.column_names,
-        [""] * data.num_columns,
-        [column[:_HEAD_LINES] for column in batches[0]],
-        lambda: iter(batches),
-    )
+    return _batched_table(source, data.column_names, len(data), lambda size: (b.columns for b in data.to_batches(size)))
 
 
 def _parquet_table(path: Path) -> Table:
@@ -212,33 +94,44 @@ def _parquet_table(path: Path) -> Table:
     file = pyarrow.parquet.ParquetFile(path)
     names = file.schema_arrow.names
     limits.require_at_most(file.metadata.num_rows * len(names) * 4, limits.FILE_BYTES, f"Bytes in {path}", "Split it.")
-    head = _plain(next(file.iter_batches(_HEAD_LINES)))
-    return Table(str(path), names, [""] * len(names), head, lambda: map(_plain, file.iter_batches(_BLOCK_ROWS)))
+
+    def batches(size: int) -> Iterator[Block]:
+        unread = file.iter_batches(size)
+        while (batch := arrays.guarded(lambda _: next(unread, None), path)) is not None:
+            yield batch.columns
+
+    return _batched_table(str(path), names, file.metadata.num_rows, batches)
 
 
 def _array_table(path: Path, options: ReadOptions) -> Table:
-    channels = arrays.guarded(arrays.READERS[path.suffix.lower()], path)
-    channels = {name: channel for name, channel in channels.items() if len(channel.samples)}
-    if not channels:
-        raise UserError(f"{path} holds no vector or matrix of numbers: check that it is the right file.")
-    shapes = {name: (len(channel.samples), channel.rate_hz) for name, channel in channels.items()}
+    found = arrays.read_channels(path, options.encoding)
+    shapes = {name: (len(channel.samples), channel.rate_hz) for name, channel in found.items() if len(channel.samples)}
+    if not shapes:
+        held = f" (it has {listed(found)})" if any(found) else ""
+        raise UserError(f"{path} seems to hold no vector or matrix of samples{held}: is it the right file?")
+    rows, rate_hz = next(iter(shapes.values()))
     if len(set(shapes.values())) > 1:
-        if not options.channel:
+        if not options.channel or options.channel == ("all",):
             raise UserError(
-                f"{path} holds channels of different lengths or rates ({listed(channels)}): choose with --channel."
+                f"{path} holds channels of different lengths or rates ({listed(shapes)}): choose with --channel."
             )
-        wanted = list(shapes.values())[find_name(options.channel[0], list(shapes), f"{path} has no channel")]
-        channels = {name: channel for name, channel in channels.items() if shapes[name] == wanted}
-    first = next(iter(channels.values()))
+        rows, rate_hz = list(shapes.values())[find_name(options.channel[0], list(shapes), f"{path} has no channel")]
+    channels = {name: found[name] for name, shape in shapes.items() if shape == (rows, rate_hz)}
 
-    def block_at(start: int, rows: int = _BLOCK_ROWS) -> Block:
-        parts = (channel.samples[start : start + rows] for channel in channels.values())
-        return [pa.array(part.astype(part.dtype.newbyteorder("="))) for part in parts]
+    def batches(size: int) -> Iterator[Block]:
+        for start in range(0, rows, size):
+            parts = (channel.samples[start : start + size] for channel in channels.values())
+            yield [
+                pa.array(part.astype(float if part.dtype.kind == "f" else part.dtype.newbyteorder("=")))
+                for part in parts
+            ]
 
-    blocks = functools.partial(map, block_at, range(0, len(first.samples), _BLOCK_ROWS))
-    units = [channel.unit for channel in channels.values()]
-    named = path.suffix.lower() not in (".npy", ".wav")
-    return Table(str(path), list(channels), units, block_at(0, _HEAD_LINES), blocks, named, rate_hz=first.rate_hz)
+    table = _batched_table(str(path), list(channels), rows, batches)
+    table.units, table.rate_hz = [channel.unit for channel in channels.values()], rate_hz
+    table.named = path.suffix.lower() not in (".npy", ".wav")
+    table.left_out = {name: "another length or rate" if name in shapes else "no samples" for name in found}
+    table.left_out = {name: reason for name, reason in table.left_out.items() if name not in channels}
+    return table
 
 
 def read_records(
@@ -249,11 +142,11 @@ def read_records(
     The header is the first row whose keys satisfy `needs`; without one the result is None.
     """
     require_file(path)
-    if path.suffix.lower() in SPREADSHEETS:
-        readings = [(_spreadsheet_rows(path, options), None)]
+    require_true_ending(path)
+    if path.suffix.lower() in spreadsheets.SUFFIXES:
+        readings = [(spreadsheets.sheet_rows(path, options.sheet), None)]
     else:
-        blocks = text.text_blocks(path)
-        lines, taken = _head_lines(blocks, live=False)
+        lines, blocks = text.head_of(text.text_blocks(path, options.encoding))
         readings = [(split_rows(lines[:30], delimiter), delimiter) for delimiter in ",;\t|"]  # type: ignore[misc]
     key_of = {folded(spelling): key for key, others in columns.items() for spelling in (key, *others)}
     headers = [
@@ -266,13 +159,26 @@ def read_records(
         return None
     keys, index, rows, delimiter = max(headers, key=lambda header: len(set(header[0])))
     if delimiter:
-        rows = split_rows("".join(itertools.chain(taken, blocks)).split("\n"), delimiter)
-    if long := next((row for row in rows[index + 1 :] if any(row[len(keys) :])), None):
+        rows = split_rows(list(text.all_lines(blocks)), delimiter)
+    filled = [row for row in rows[index + 1 :] if any(row)]
+    # A remark fills one cell. "#1.npy" is a file, and "# 2.npy,a" may be one.
+    body = [row for row in filled if any(row[1:]) or not re.fullmatch(r"#+(\s.*|[^.\d/!?]*)", row[0])]
+    if long := next((row for row in body if any(row[len(keys) :])), None):
         raise UserError(
             f"{path}: the row {listed(long)} has more cells than the header: quote cells that hold the separator."
         )
-    body = (row + [""] * len(keys) for row in rows[index + 1 :] if any(row) and not row[0].startswith("#"))
-    return [{key: cell for key, cell in zip(keys, row, strict=False) if key} for row in body]
+    records = [{key: cell for key, cell in zip(keys, row + [""] * len(keys), strict=False) if key} for row in body]
+    for record, key in itertools.product(records, filter(None, keys)):
+        if is_spreadsheet_error(record[key]):
+            raise UserError(
+                f"{path}: the row {listed(record.values())} has the error {record[key]} as its {key}: mend it."
+            )
+    account = open_account(str(path))
+    account.rows = len(body)
+    account.skip(sum(map(any, rows[:index])) + len(filled) - len(body), "a title or a remark")
+    account.columns_used = {name: key for name, key in zip(rows[index], keys, strict=True) if key}
+    account.columns_left_out = dict.fromkeys(filter(None, rows[index]), "not one that this table can have")
+    return records
 
 
 def record_numbers(

@@ -2,27 +2,38 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from mwrjax.data import cells, limits
+from mwrjax.data import cells, limits, sentinels, timeline
+from mwrjax.data.account import Account, open_account
+from mwrjax.data.timeline import HOUR
 from mwrjax.messages import UserError, notice
 
-BAD = np.inf  # a historian's word in place of a number: the channel is out until its next value
+BAD = np.inf  # in place of a reading that is known to be wrong: the channel is out until its next value
+HEALTHY, UNKNOWN, FAULTY = range(3)  # of the rows at one time, the highest label counts
+
+_RESTART_TIMES = 10  # late ones in a row, after which a live stream's clock has restarted
 
 
 class Rows(NamedTuple):
-    times: Int[np.ndarray, "rows"]  # nanoseconds; a table without times gets one row a second
+    times: Int[np.ndarray, "rows"]  # nanoseconds that only advance; a table without times gets one row a second
     values: Float[np.ndarray, "rows channels"]
     numbers: Int[np.ndarray, "rows"]  # of the data row in the input, from 0
-    labels: Bool[np.ndarray, "rows"]  # from --label_column
+    labels: Int[np.ndarray, "rows"]  # from --label_column
+    stamps: Int[np.ndarray, "rows"]  # the times as the input states them, for output
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(field[rows] for field in self))
+
+
+def unlabelled_rows(times: Int[np.ndarray, "rows"], values: Float[np.ndarray, "rows channels"]) -> Rows:
+    return Rows(times, values, np.arange(len(times)), np.zeros(len(times), np.int8), times)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
@@ -36,101 +47,187 @@ class Feed:
     clock: str  # "dates", "seconds" or "none"
     long_form: bool
     blocks: Iterator[Rows]  # in the input's order
+    account: Account
+    files: Sequence[Path] = ()
 
 
 def array_feed(source: str, channels: Sequence[str], values: Float[np.ndarray, "rows channels"], clock: str) -> Feed:
     """Rows one second apart."""
-    numbers = np.arange(len(values))
-    rows = Rows(numbers * cells.SECOND, values, numbers, np.zeros(len(values), bool))
-    return Feed(source, tuple(channels), clock, long_form=False, blocks=iter([rows]))
+    account = open_account(source)
+    account.rows, account.columns_used = len(values), dict.fromkeys(channels, "signal")
+    rows = unlabelled_rows(np.arange(len(values)) * cells.SECOND, values)
+    return Feed(source, tuple(channels), clock, False, iter([rows]), account)
 
 
-def merged(rows: Rows) -> Rows:
+def merged(rows: Rows, account: Account) -> Rows:
     """Sorted rows with one row for each time. A channel's first value at a time counts, as it must in a live stream."""
-    starts = np.flatnonzero(np.diff(rows.times, prepend=rows.times[0] - 1))
-    if len(starts) == len(rows.times):
+    is_start = np.diff(rows.times, prepend=rows.times[0] - 1) != 0
+    if is_start.all():
         return rows
+    starts, group, count = np.flatnonzero(is_start), np.cumsum(is_start) - 1, len(is_start)
     values = np.empty((len(starts), rows.values.shape[1]), rows.values.dtype)
-    last = len(rows.times) - 1
+    adds, differs = np.append(is_start, False), np.zeros(count, bool)
     for channel, column in enumerate(rows.values.T):
-        first = np.minimum.reduceat(np.where(np.isnan(column), last + 1, np.arange(last + 1)), starts)
-        values[:, channel] = np.where(first <= last, column[np.minimum(first, last)], np.nan)
-    return Rows(rows.times[starts], values, rows.numbers[starts], np.logical_or.reduceat(rows.labels, starts))
+        first = np.minimum.reduceat(np.where(np.isnan(column), count, np.arange(count)), starts)
+        values[:, channel] = np.append(column, np.nan)[first]
+        adds[first] = True
+        differs |= ~np.isnan(column) & (column != values[group, channel])
+    account.leave_out(np.count_nonzero(differs), "another row gives other values for the same time", lost=True)
+    account.leave_out(np.count_nonzero(~adds[:-1] & ~differs), "a copy of another row")
+    return rows.take(starts)._replace(values=values, labels=np.maximum.reduceat(rows.labels, starts))
+
+
+def whole_times(times: Int[np.ndarray, "rows"], size: int) -> Iterator[slice]:
+    """Slices of about `size` sorted rows that keep the rows of one time together."""
+    start = 0
+    while start < len(times):
+        ahead = times[start:]
+        yield slice(start, start := start + int(np.searchsorted(ahead, ahead[:size][-1], "right")))
 
 
 def relative(rows: Rows, reference: Float[np.ndarray, "channels"]) -> Rows:
     """Float32 values about a reference, which is taken off in float64."""
     values = np.subtract(rows.values, reference, order="C")
-    return rows._replace(values=np.where(values == BAD, BAD, values.clip(-1e30, 1e30)).astype(np.float32))
+    clipped = values.clip(-sentinels.HUGE, sentinels.HUGE)
+    return rows._replace(values=np.where(values == BAD, BAD, clipped).astype(np.float32))
+
+
+def set_aside(rows: Rows, found: np.ndarray, feed: Feed) -> Rows:
+    """With BAD in place of the sentinels that were found."""
+    for channel in np.flatnonzero(found.any(0)):
+        feed.account.missing_values[f"sentinel in {feed.channels[channel]}"] += int(found[:, channel].sum())
+    return rows._replace(values=np.where(found, np.float32(BAD), rows.values)) if found.any() else rows
+
+
+def _gathered(feed: Feed, level: Float[np.ndarray, "channels"]) -> Rows:
+    """Each NaN in `level` is set from the channel's first values."""
+    whole = Rows(*(np.zeros(0, kind) for kind in (np.int64, np.float32, np.int32, np.int8, np.int64)))
+    for rows in feed.blocks:
+        for channel in np.flatnonzero(np.isnan(level) & np.isfinite(rows.values).any(0)):
+            first = rows.values[:, channel][np.isfinite(rows.values[:, channel])]
+            plain = first[~np.isin(first, sentinels.CODES) & (np.abs(first) < sentinels.HUGE)]
+            level[channel] = np.median((plain if len(plain) else first)[:101])
+        count = len(whole.times)
+        limits.require_loadable((count + len(rows.times)) * (4 * len(level) + 21), feed.source)
+        for field, part in zip(whole, relative(rows, np.nan_to_num(level)), strict=True):
+            field.resize((count + len(part), *part.shape[1:]), refcheck=False)  # grows in place: no second copy
+            field[count:] = part
+    pa.default_memory_pool().release_unused()
+    if not len(whole.times):
+        raise UserError(f"{feed.source} holds no rows of these channels: check that it is the right file.")
+    return whole
+
+
+def _in_order(rows: Rows, feed: Feed) -> Rows:
+    """Sorted and merged, in place."""
+    if not feed.long_form:  # a long export's tags each have their own order, which its reader has settled
+        series = np.zeros(len(rows.times), np.int8)
+        rows.times[:] = timeline.advancing(rows.stamps, series, rows.values, feed.clock == "dates", feed.source)
+    if late := np.count_nonzero(rows.times[1:] < rows.times[:-1]):
+        notice(f"{feed.source}: {late:,} rows are out of order, and are sorted by time.")
+        order = np.argsort(rows.times, kind="stable")
+        for column in (rows.times, *rows.values.T, rows.numbers, rows.labels, rows.stamps):
+            column[:] = column[order]
+    done = 0
+    for batch in list(whole_times(rows.times, 1 << 18)):
+        part = merged(rows.take(batch), feed.account)
+        for field, values in zip(rows, part, strict=True):
+            field[done : done + len(values)] = values
+        done += len(part.times)
+    return rows.take(slice(done))
+
+
+def _only_healthy(rows: Rows, feed: Feed) -> Rows:
+    if rows.labels.all():
+        raise UserError(f"No row of {feed.source} is labelled healthy (0): blank and negative labels are unknown.")
+    for label, reason in ((FAULTY, "labelled anomalous"), (UNKNOWN, "without a known label")):
+        if count := np.count_nonzero(marked := rows.labels == label):
+            notice(f"{count:,} training rows are {reason} and are left out.")
+            feed.account.leave_out(count, reason)
+            rows.values[marked] = BAD
+    return rows._replace(labels=np.zeros_like(rows.labels))
 
 
 def load(
     feed: Feed, reference: Float[np.ndarray, "channels"] | None = None
 ) -> tuple[Rows, Float[np.ndarray, "channels"]]:
-    """All rows, sorted, merged and `relative`. Without a reference, each channel's first values give one."""
-    choose = reference is None
-    level = np.full(len(feed.channels), np.nan) if reference is None else reference
-    whole = Rows(np.zeros(0, np.int64), np.zeros((0, len(level)), np.float32), np.zeros(0, np.int32), np.zeros(0, bool))
-    for rows in feed.blocks:
-        for channel in np.flatnonzero(np.isnan(level) & np.isfinite(rows.values).any(0)) if choose else ():
-            column = rows.values[:, channel]
-            level[channel] = np.median(column[np.isfinite(column)][:101])
-        count = len(whole.times)
-        limits.require_loadable((count + len(rows.times)) * (4 * len(level) + 13), feed.source)
-        for field, part in zip(whole, relative(rows, np.nan_to_num(level)), strict=True):
-            field.resize((count + len(part), *field.shape[1:]), refcheck=False)  # grows in place: no second copy
-            field[count:] = part
-    pa.default_memory_pool().release_unused()
-    if not len(whole.times):
-        raise UserError(f"{feed.source} holds no rows of these channels: check that it is the right file.")
-    if late := np.count_nonzero(whole.times[1:] < whole.times[:-1]):
-        if not feed.long_form:
-            notice(f"{feed.source}: {late:,} rows are out of order, and are sorted by time.")
-        order = np.argsort(whole.times, kind="stable")
-        for column in (whole.times, *whole.values.T, whole.numbers, whole.labels):
-            column[:] = column[order]
-    if repeats := np.count_nonzero(whole.times[1:] == whole.times[:-1]):
-        if not feed.long_form:
-            notice(f"{feed.source}: {repeats:,} rows repeat a time; each channel's first value at a time is used.")
-        whole = _merged_in_place(whole)
-    return (whole._replace(numbers=np.arange(len(whole.times))) if feed.long_form else whole), level
+    """All rows, sorted, merged and `relative`.
+
+    Without a reference they are for training: each channel's first values give one, and sentinels and rows
+    that are not labelled healthy are set aside.
+    """
+    level = np.full(len(feed.channels), np.nan) if reference is None else np.array(reference)
+    rows = _gathered(feed, level)
+    if (rows.times[1:] <= rows.times[:-1]).any():
+        rows = _in_order(rows, feed)
+    if reference is None:
+        rows = _only_healthy(rows, feed)
+        found = np.stack(list(map(sentinels.among_training, rows.values.T, level)), axis=1)
+        rows = set_aside(rows, found, feed)
+    feed.account.report()
+    return (rows._replace(numbers=np.arange(len(rows.times))) if feed.long_form else rows), level
 
 
-def _merged_in_place(rows: Rows) -> Rows:
-    start = done = 0
-    while start < len(rows.times):
-        ahead = rows.times[start:]
-        stop = start + int(np.searchsorted(ahead, ahead[: 1 << 18][-1], "right"))
-        part = merged(rows.take(slice(start, stop)))
-        for field, values in zip(rows, part, strict=True):
-            field[done : done + len(values)] = values
-        start, done = stop, done + len(part.times)
-    return rows.take(slice(done))
+def _arriving_in_order(feed: Feed) -> Iterator[Rows]:
+    """Late rows wait until it shows whether the clock has restarted. Otherwise they are lost."""
+    late: list[Rows] = []
+    offset, newest, changed_hour = 0, cells.NO_TIME, None
+
+    def lose(count: int) -> None:
+        if count:
+            notice(f"{count:,} late row(s), from row {late[0].numbers[0]} on, are left out.")
+            feed.account.leave_out(count, "it came after a later row", lost=True)
+            del late[:count]
+
+    try:
+        for rows in feed.blocks:
+            while len(rows.times):
+                stamp, hour = int(rows.stamps[0]), int(rows.stamps[0] // HOUR)
+                same_hour = feed.clock == "dates" and hour == (newest - offset) // HOUR != changed_hour
+                if same_hour and newest - offset - stamp > HOUR / 3 and timeline.is_repeated(hour):
+                    offset, changed_hour = offset + HOUR, hour
+                if stamp + offset >= newest:
+                    lose(len(late))
+                    count = int(np.argmax(np.append(np.diff(rows.stamps) < 0, True))) + 1
+                    ready, rows = rows.take(slice(count)), rows.take(slice(count, None))
+                    newest = int(ready.stamps[-1]) + offset
+                    yield ready._replace(times=ready.stamps + offset)
+                    continue
+                lose(len(late) if late and stamp < late[-1].stamps[0] else 0)
+                late.append(rows.take(slice(1)))
+                rows = rows.take(slice(1, None))
+                if len(stamps := np.unique([row.stamps[0] for row in late])) >= _RESTART_TIMES:
+                    notice(f"The clock restarts at row {late[0].numbers[0]}, so a new run starts there.")
+                    offset = newest + timeline.PAUSE_STEPS * int(np.median(np.diff(stamps))) - int(stamps[0])
+                    rows = joined([*late, rows])
+                    late.clear()
+    finally:
+        lose(len(late))
 
 
 def live_rows(feed: Feed, reference: Float[np.ndarray, "channels"]) -> Iterator[Rows]:
     """The rows that `load` would give, as they arrive. A row that lacks a channel waits until its time has passed."""
-    waiting: list[Rows] = []
-    given, count = np.iinfo(np.int64).min, 0
+    last: list[Rows] = []
+    waits, count = False, 0
+    ending: BaseException | None = None
 
     def numbered(rows: Rows) -> Rows:
         return rows._replace(numbers=count + np.arange(len(rows.times))) if feed.long_form else rows
 
-    for block in feed.blocks:
-        rows = joined([*waiting, relative(block, reference)])
-        newest = np.maximum.accumulate(np.maximum(rows.times, given))
-        if (late := rows.times < newest).any():
-            notice(f"{np.count_nonzero(late):,} late row(s), from row {rows.numbers[late][0]} on, are left out.")
-        if not (kept := ~late & (rows.times > given)).any():
-            continue
-        rows = merged(rows.take(kept))
-        ready = len(rows.times) - np.isnan(rows.values[-1]).any()
-        waiting = [rows.take(slice(ready, None))]
-        if ready:
-            yield numbered(rows.take(slice(ready)))
-            given, count = rows.times[ready - 1], count + ready
-    if waiting and len(waiting[0].times):
-        yield numbered(waiting[0])
+    try:
+        for block in _arriving_in_order(feed):
+            rows = merged(joined([*last, relative(block, reference)]), feed.account)
+            given, waits = bool(last) and not waits, bool(np.isnan(rows.values[-1]).any())
+            last, ready = [rows.take(slice(-1, None))], rows.take(slice(given, len(rows.times) - waits))
+            if len(ready.times):
+                yield numbered(ready)
+                count += len(ready.times)
+    except (UserError, KeyboardInterrupt) as error:
+        ending = error
+    if waits:
+        yield numbered(last[0])
+    if ending:
+        raise ending
 
 
 def time_texts(times: Int[np.ndarray, "rows"], clock: str) -> pa.Array:

@@ -1,25 +1,34 @@
-"""Delimited text from a file or standard input, in blocks of whole lines."""
+"""Delimited text from a file or standard input, as UTF-8 in blocks of whole lines, and parsed into columns."""
 
 import codecs
-import io
+import collections
+import concurrent.futures
 import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv
 
 from mwrjax.data import limits
 from mwrjax.data.layout import SPACES
-from mwrjax.messages import UserError, loss, notice
+from mwrjax.messages import UserError, notice
+
+T = TypeVar("T")
 
 STANDARD_INPUT = Path("-")
-_BLOCK_BYTES = 8 << 20
-_HEAD_BYTES = 1 << 16
+HEAD_LINES = 300
+_BLOCK_BYTES = 2 << 20
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_LIVE_HEAD_VALUES = 8  # lines of numbers that a live stream must have sent before its layout is judged
+_PARSING_THREADS = 2
+
+
+def source_name(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 def _byte_blocks(path: Path) -> Iterator[bytes]:
@@ -27,63 +36,129 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
         yield from iter(lambda: sys.stdin.buffer.read1(_BLOCK_BYTES), b"")  # type: ignore[union-attr]
     else:
         with path.open("rb") as file:
-            yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
+            yield from iter(lambda: file.read(_BLOCK_BYTES) + file.readline(1 << 16), b"")
 
 
-def text_blocks(path: Path) -> Iterator[str]:
-    """Decoded text with plain line ends. Each block but the last ends with one."""
-    blocks = _byte_blocks(path)
-    first = next(blocks, b"")
-    sample = first[: first.rfind(b"\n", 0, _HEAD_BYTES) // 2 * 2] if len(first) > _HEAD_BYTES else first
-    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0, enable_fallback=False)
-    encoding = min((match.encoding for match in found), key=_ENCODINGS.index, default=None)
-    if encoding is None:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16, GB18030 or Windows-1252: save it as UTF-8.")
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    pending = ""
-    try:
-        for block in itertools.chain([first], blocks):
-            whole, end, pending = (pending + decoder.decode(block)).removeprefix("\ufeff").rpartition("\n")
-            limits.require_at_most(len(pending), limits.LINE_BYTES, f"Length of a line in {path}", "Is it a table?")
-            if end:
-                yield whole + end
-        if pending := pending + decoder.decode(b"", final=True):
-            yield pending
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} changes its text encoding part-way ({error.reason}): save it as UTF-8.") from None
-
-
-def parse_blocks(blocks: Iterable[str], delimiter: str, width: int, source: str) -> Iterator[list[pa.Array]]:
-    """Columns of text. Lines of another width are an error, unless they are blank, a remark or a cut-off end."""
-    names = [str(column) for column in range(width)]
-    cut: list[str] = []
+def _whole_lines(blocks: Iterable[bytes], source: str) -> Iterator[bytes]:
+    pending = b""
     for block in blocks:
-        if cut and block.strip():
-            raise UserError(f"{source}: the row {cut[0][:60]!r} does not have {width} cells: mend or remove it.")
-        if delimiter == SPACES:
-            block = re.sub(r"[ \t]+", "\t", re.sub(r"(?m)^[ \t]+|[ \t]+$", "", block))
-        if not block.strip():
-            continue
-        odd: list[str] = []
+        if len(block := pending + block) > limits.LINE_BYTES:
+            longest = max(map(len, block.splitlines()))
+            limits.require_at_most(longest, limits.LINE_BYTES, f"Bytes in a line of {source}", "Is it a table?")
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+        pending = block[end:]
+        if end:
+            yield block[:end]
+    if pending:
+        yield pending
 
-        def skip(row: pyarrow.csv.InvalidRow, odd: list[str] = odd) -> str:
-            odd.append(row.text)
-            return "skip"
 
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader((block if block.endswith("\n") else block + "\n").encode()),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES // 2),
-            pyarrow.csv.ParseOptions(delimiter="\t" if delimiter == SPACES else delimiter, invalid_row_handler=skip),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-        for line in odd:
-            if not re.match(r"\W*\d|.*[,;\t|]\W*\d", line) or line.startswith("#"):
-                if re.search(r"\w", line):
-                    notice(f"{source}: skipped the line {line[:60]!r}.")
-            elif block.rstrip().endswith(line.rstrip()) and line.count(delimiter) < width - 1:
-                cut.append(line)
+def _encoding_of(block: bytes, source: str) -> str:
+    import charset_normalizer
+
+    # Digits say nothing of an encoding, and the library needs some dozens of characters to judge.
+    telling = b"".join(itertools.islice((line for line in block.splitlines(True) if not line.isascii()), 100))
+    sample = block[: min(len(block), 1 << 16) // 2 * 2] if b"\0" in block[:64] else telling * 8
+    best = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if best is None:
+        raise UserError(f"{source} is not text in UTF-8, UTF-16, GB18030 or Windows-1252: pass --encoding.")
+    if not best.encoding.startswith("utf"):
+        notice(f"{source} is read as {best.encoding}: if its names look wrong, pass --encoding.")
+    return best.encoding
+
+
+def _as_utf8(blocks: Iterable[bytes], encoding: str, source: str) -> Iterator[bytes]:
+    decoder = None
+    try:
+        for block in blocks:
+            if decoder is None and (encoding or not block.isascii() or b"\0" in block[:64]):
+                encoding = encoding or _encoding_of(block, source)
+                "".encode(encoding)  # refuses codecs that are not for text
+                decoder = codecs.getincrementaldecoder(encoding)()
+            if decoder is None or (encoding == "utf_8" and block.isascii()):
+                yield block
             else:
-                raise UserError(f"{source}: the row {line[:60]!r} does not have {width} cells: mend or remove it.")
-        yield [column.combine_chunks() for column in table.columns]
-    if cut:
-        loss(f"{source} ends in the middle of a row, which is left out: the file may have been cut short.")
+                yield decoder.decode(block).replace("\ufeff", "").encode()
+    except LookupError:
+        raise UserError(f"--encoding={encoding} is unknown: use a name such as utf-8, cp1252 or gb18030.") from None
+    except UnicodeError:
+        raise UserError(f"{source} is not {encoding} throughout: pass --encoding, or save it as UTF-8.") from None
+
+
+def text_blocks(path: Path, encoding: str) -> Iterator[bytes]:
+    """Each block but the last ends with a line end."""
+    source = source_name(path)
+    return _whole_lines(_as_utf8(_whole_lines(_byte_blocks(path), source), encoding, source), source)
+
+
+def head_of(blocks: Iterator[bytes], live: bool = False) -> tuple[list[str], Iterator[bytes]]:
+    """The first lines, and all blocks again."""
+    taken, lines = b"", []
+    for block in blocks:
+        lines = (taken := taken + block).splitlines()[:HEAD_LINES]
+        valued = live and sum(bool(re.search(rb"(^|[,;\t])\s*-?\d", line)) for line in lines)
+        if len(lines) == HEAD_LINES or len(taken) > 2 * limits.LINE_BYTES or valued >= _LIVE_HEAD_VALUES:
+            break
+    return [line.decode() for line in lines], itertools.chain([taken], blocks)
+
+
+def all_lines(blocks: Iterable[bytes]) -> Iterator[str]:
+    return (line.decode() for block in blocks for line in block.splitlines())
+
+
+def without_lines(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    """For the blocks that `head_of` returns."""
+    first = next(blocks)
+    yield first[re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n)){%d}" % count, first).end() :]  # type: ignore[union-attr]
+    yield from blocks
+
+
+class Parsed(NamedTuple):
+    columns: list[pa.Array]
+    odd: list[tuple[int, str]]  # each line of another width, after the number of rows above it
+
+
+def parse(block: bytes, delimiter: str, types: list[pa.DataType], decimal: str) -> Parsed:
+    """Numbers come straight from the bytes. A block in which that fails is given as text."""
+    if delimiter == SPACES:
+        block = re.sub(rb"[ \t]+", b"\t", re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r|$)", b"", block))
+    if not block.endswith((b"\n", b"\r")):
+        block += b"\n"
+    names = [str(column) for column in range(len(types))]
+    odd: list[tuple[int, str]] = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        odd.append((row.number - 1 - len(odd), row.text))
+        return "skip"
+
+    def read(types: list[pa.DataType]) -> Parsed:
+        odd.clear()
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter="\t" if delimiter == SPACES else delimiter, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict(zip(names, types, strict=True)),
+                null_values=[""],
+                decimal_point="," if decimal == "comma" else ".",
+            ),
+        )
+        return Parsed([each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns], odd)
+
+    try:
+        return read(types)
+    except pa.ArrowInvalid:
+        return read([pa.string()] * len(types))
+
+
+def read_ahead(function: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[T]:
+    """`map`, in threads that stay a few blocks ahead of the caller."""
+    with concurrent.futures.ThreadPoolExecutor(_PARSING_THREADS) as pool:
+        waiting: collections.deque[concurrent.futures.Future[T]] = collections.deque()
+        for block in blocks:
+            waiting.append(pool.submit(function, block))
+            if len(waiting) > 2 * _PARSING_THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)

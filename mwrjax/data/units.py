@@ -43,6 +43,10 @@ def _parsed(unit: str) -> tuple[str, float] | None:
     return _UNITS.get(unit) or _ANY_CASE.get(unit.casefold())
 
 
+def is_unit(text: str) -> bool:
+    return _parsed(text) is not None
+
+
 def unit_factor(given: str, wanted: str) -> float | None:
     """What turns values in `given` into `wanted`: 1000 from V to mV. None for an unknown unit or another quantity."""
     if given and given == wanted:

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mwrjax.data import limits
+from mwrjax.data.account import account_of
 from mwrjax.data.sources import Source, class_indices
 from mwrjax.messages import UserError
 
@@ -45,6 +46,14 @@ def require_sliceable(source: Source, window: int) -> None:
             f"{source.name} has windows of {length} samples{'' if source.stretch == 1 else ' once resampled'} "
             f"where {window} are needed: cut them to that length."
         )
+
+
+def account_for_tails(sources: Sequence[Source], window: int, hop: int) -> None:
+    """Enters the samples of each recording that no window covers."""
+    for source in (source for source in sources if source.continuous):
+        length, step = source.samples.shape[1], hop or window
+        covered = window + (length - window) // step * min(step, window)
+        account_of(source.name).leave_out(round((length - covered) / source.stretch), "in no whole window")
 
 
 def levelled(windows: Float[np.ndarray, "windows length channels"]) -> Float[np.ndarray, "windows length channels"]:

@@ -1,23 +1,39 @@
 """The report of `mwrjax analyze`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from mwrjax.reports import page
 from mwrjax.reports.figures import BLUE, GREY, RED, draw_trace, figure, logarithmic
 from mwrjax.reports.page import Block
 from mwrjax.signal.features import FEATURE_NAMES
-from mwrjax.tasks.analysis import Analysis, ChannelAnalysis
+from mwrjax.tasks.analysis import Analysis, ChannelAnalysis, Sampling
 
 _CLOSE_UP_SAMPLES = 2000
 _SWING = 16  # samples: wider than a spike
 
 
+def _label_positions(axes: Any, sampling: Sampling, shown: slice = slice(None)) -> None:
+    """Samples are drawn evenly and labelled with their positions, so a standstill shows as one."""
+    if sampling.position is None:
+        axes.set_xlabel(f"time, {sampling.unit}")
+        return
+    position = sampling.position[shown]
+    sign = 1 if position[-1] >= position[0] else -1
+    reached = np.maximum.accumulate(sign * position)
+    ticks = [tick for tick in MaxNLocator(8).tick_values(reached[0], reached[-1]) if reached[0] <= tick <= reached[-1]]
+    places = ((shown.start or 0) + np.searchsorted(reached, ticks)) / sampling.rate
+    axes.set_xticks(places, [f"{sign * tick + 0:.10g}" for tick in ticks])
+    axes.set_xlabel(f"position, {sampling.position_unit}")
+
+
 def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) -> None:
-    rate, unit = analysis.rate_hz or 1, analysis.unit or "recorded units"
-    seconds, hertz = ("s", "Hz") if analysis.rate_hz else ("samples", "cycles per sample")
-    time, frequency, trace = f"time, {seconds}", f"frequency, {hertz}", channel.trace
+    sampling, unit = analysis.sampling, channel.unit or "recorded units"
+    rate, hertz = sampling.rate, {"s": "Hz", "m": "cycles per m", "samples": "cycles per sample"}[sampling.unit]
+    frequency, trace = f"frequency, {hertz}", channel.trace
     blocks += [
         page.heading(f"Channel {channel.name}"),
         page.bullets(channel.findings or ["No mains hum, strand wave, clipping or dropout was found."]),
@@ -31,7 +47,8 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
         for each, shown in zip(axes, (slice(0, None), slice(start, start + _CLOSE_UP_SAMPLES)), strict=True):
             for values, colour in ((trace, GREY), (channel.denoised, BLUE)):
                 draw_trace(each, values[shown], 1 / rate, shown.start / rate, colour)
-            each.set(xlabel=time, ylabel=unit)
+            each.set_ylabel(unit)
+            _label_positions(each, sampling, shown)
 
     with figure(
         blocks, "The spectrum, the autocorrelation and the amplitude distribution with its normal fit.", 2, 2, 5.4
@@ -45,7 +62,7 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
         welch.set(title="Welch PSD", xlabel=frequency, ylabel=f"dB re 1 ({unit})²/({hertz})")
         logarithmic(welch, "x")
         lags.plot(np.arange(len(channel.autocorrelation)) / rate, channel.autocorrelation, color=BLUE)
-        lags.set(title="Autocorrelation", xlabel=f"lag, {seconds}", ylabel="coefficient")
+        lags.set(title="Autocorrelation", xlabel=f"lag, {sampling.unit}", ylabel="coefficient")
         known = trace[~np.isnan(trace)]
         density, bins = np.histogram(known, 80, density=True)
         spread.stairs(density, bins, fill=True, color=BLUE)
@@ -68,9 +85,10 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
             interpolation="none",
         )
         axes.figure.colorbar(image, label=f"dB re 1 ({unit})²/({hertz})")
-        axes.set(xlabel=time, ylabel=frequency)
+        axes.set_ylabel(frequency)
+        _label_positions(axes, sampling)
 
-    units = [unit] * 4 + ["", "", "dB", "dB", seconds, seconds]
+    units = [unit] * 4 + ["", "", "dB", "dB"] + ["s" if sampling.rate_hz else "samples"] * 2
     rows = [
         [name.removesuffix("_db").replace("_", " "), float(value), own]
         for name, value, own in zip(FEATURE_NAMES, channel.features, units, strict=True)
@@ -82,11 +100,16 @@ def _channel(blocks: list[Block], analysis: Analysis, channel: ChannelAnalysis) 
 
 def write_analysis_report(folder: Path, analysis: Analysis) -> tuple[str, str]:
     samples, first = len(analysis.channels[0].trace), analysis.channels[0]
+    sampling = analysis.sampling
     conclusion = (
-        f"{samples / analysis.rate_hz:,.1f} s at {analysis.rate_hz:g} Hz"
-        if analysis.rate_hz
+        f"{samples / sampling.rate_hz:,.1f} s at {sampling.rate_hz:g} Hz"
+        if sampling.rate_hz
         else f"{samples:,} samples"
     )
+    if sampling.position is not None:
+        conclusion += f" over {np.ptp(sampling.position):,.1f} {sampling.position_unit}"
+    if analysis.exit_status:
+        conclusion = f"Incomplete: {conclusion}"
     faulty = [
         channel.name
         for channel in analysis.channels
@@ -104,6 +127,6 @@ def write_analysis_report(folder: Path, analysis: Analysis) -> tuple[str, str]:
         detail,
         blocks,
         analysis.notices,
-        "doubt" if faulty else "plain",
+        "doubt" if faulty or analysis.exit_status else "plain",
     )
     return conclusion, detail

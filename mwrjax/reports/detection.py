@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from mwrjax.data.account import account_lines
 from mwrjax.data.cells import SECOND
 from mwrjax.data.telemetry import time_texts
 from mwrjax.reports import page
@@ -131,8 +132,10 @@ def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
         times = events[top].peak_score / found.detector.threshold
         detail = f"The strongest starts at row {events[top].start_row}, peaks at {times:.1f} times the threshold"
         detail += f", and points to {columns['channels'][top]}."
+    if losses := summary["account"]["losses"]:
+        conclusion, detail = f"Incomplete: {conclusion}", " ".join([*losses[:2], detail if events else ""]).strip()
     blocks: list[Block] = []
-    if found.score is not None:
+    if found.score is not None and not np.isnan(found.score).all():
         _overview(blocks, found)
     if events:
         header = [name for name in columns if found.clock != "none" or name not in ("start", "stop")]
@@ -147,7 +150,8 @@ def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
         blocks.append(page.paragraph(f"The {len(found.close_ups)} strongest events follow."))
     for shown in found.close_ups:
         _close_up(blocks, found, shown)
-    notices = summary["notices"] + ["The detector was trained on simulated data."] * summary["simulated"]
+    notices = summary["notices"] + account_lines(summary["account"])
+    notices += ["The detector was trained on simulated data."] * summary["simulated"]
     page.write_page(
         folder / "report.html",
         f"Anomaly detection: {found.source}",
@@ -155,6 +159,6 @@ def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
         detail,
         blocks,
         notices,
-        "alarm" if events else "plain",
+        "alarm" if events else "doubt" if losses else "plain",
     )
     return conclusion, detail

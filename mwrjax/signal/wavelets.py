@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pywt
 from jaxtyping import Array, Float
 
-from mwrjax.messages import choose, unknown
+from mwrjax.messages import UserError, choose, unknown
 
 Samples = Float[Array, "length"]
 Coefficients = Float[Array, "_coefficients"]
@@ -22,6 +23,13 @@ def _filters(wavelet: str) -> pywt.Wavelet:
     if wavelet not in (names := pywt.wavelist(kind="discrete")):
         raise unknown("wavelet", wavelet, names)
     return pywt.Wavelet(wavelet)
+
+
+def require_orthonormal(wavelet: str) -> None:
+    """SURE takes white noise to stay white, and of one size, at every level. Other wavelets can amplify it."""
+    filters = _filters(wavelet)
+    if not np.allclose(filters.rec_lo, filters.dec_lo[::-1]):
+        raise UserError(f"The wavelet {wavelet} is not orthonormal, as denoising needs: use haar, dbN, symN or coifN.")
 
 
 def usable_level(length: int, wavelet: str, level: int) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Bool, Float
 
-from mwrjax.data import cells, tables
+from mwrjax.data import cells, dates, tables
 from mwrjax.data.names import folded
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.telemetry import Feed, Rows
+from mwrjax.data.telemetry import FAULTY, UNKNOWN, Feed, Rows
 from mwrjax.messages import UserError
 from mwrjax.signal.quality import runs
 from mwrjax.tasks.detect.events import Event
@@ -56,16 +56,16 @@ def read_faults(path: Path, rows: Rows, channels: Sequence[str], options: ReadOp
         starts, stops = (
             tables.record_numbers(records, name, path, options) * cells.SECOND for name in ("start", "stop")
         )
-        stops, key = stops + 1, rows.times
+        stops, key = stops + 1, rows.stamps
     else:
         spelled = pa.array([record[name] for name in ("start", "stop") for record in records])
         starts, stops = np.split(
-            cells.times(spelled, options.date_order or cells.date_order([spelled], str(path)), str(path)), 2
+            dates.times(spelled, options.date_order or dates.date_order([spelled], str(path)), str(path)), 2
         )
-        stops, key = stops + 1, rows.times
+        stops, key = stops + 1, rows.stamps
     known, faults = {folded(name) for name in channels}, []
     for record, start, stop in zip(records, starts, stops, strict=True):
-        if not len(inside := np.flatnonzero((key >= start) & (key < stop))):
+        if start == cells.NO_TIME or not len(inside := np.flatnonzero((key >= start) & (key < stop))):
             raise UserError(
                 f"{path}: the event {', '.join(record.values())} covers no row of the input: mend or remove it."
             )
@@ -82,7 +82,7 @@ def known_faults(rows: Rows, feed: Feed, events: Path | None, options: ReadOptio
         raise UserError("--events and --label_column both give the faults: pass one of them.")
     if events:
         return read_faults(events, rows, feed.channels, options)
-    return labelled_faults(rows.labels) if options.label_column else None
+    return labelled_faults(rows.labels == FAULTY) if options.label_column else None
 
 
 def fault_rows(faults: Sequence[Fault], count: int) -> Bool[np.ndarray, "rows"]:
@@ -119,9 +119,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """A fault is found when an event starts inside it, and an event that starts outside all faults is false.
 
+    Rows whose label is unknown count for nothing, and neither do events that start in them.
+
     `longest_gap` is None for rows without times, which have no hours or seconds.
     """
-    truth, alarm = fault_rows(faults, len(score)), score > threshold
+    known = rows.labels != UNKNOWN
+    truth, alarm = fault_rows(faults, len(score)), (score > threshold) & known
     starts = np.array([event.start for event in events], int)
     inside = [np.flatnonzero((starts >= fault.start) & (starts < fault.stop)).tolist() for fault in faults]
     found = [(fault, [events[index] for index in own]) for fault, own in zip(faults, inside, strict=True) if len(own)]
@@ -129,19 +132,21 @@ def evaluate(
         folded(channels[np.sum([event.blame for event in own], axis=0).argmax()]) in fault.channels
         for fault, own in found
     ]
-    false_events, named = int(np.count_nonzero(~truth[starts])), sum(bool(fault.channels) for fault in faults)
+    false_events, named = int(np.count_nonzero((known & ~truth)[starts])), sum(bool(fault.channels) for fault in faults)
     gaps = np.diff(rows.times, append=rows.times[-1])
-    healthy_hours = gaps.sum(where=~truth & (gaps <= longest_gap)) / _HOUR if longest_gap else 0
+    healthy_hours = gaps.sum(where=known & ~truth & (gaps <= longest_gap)) / _HOUR if longest_gap else 0
     delays = [
-        (own[0].start - fault.start, (own[0].start_time - rows.times[fault.start]) / cells.SECOND)
+        (own[0].start - fault.start, (rows.times[own[0].start] - rows.times[fault.start]) / cells.SECOND)
         for fault, own in found
     ]
     return {
-        "average_precision": average_precision(score, truth),
+        "average_precision": average_precision(score[known], truth[known]),
         "f1": _share(2 * np.count_nonzero(alarm & truth), alarm.sum() + truth.sum()),
         "precision": _share(np.count_nonzero(alarm & truth), alarm.sum()),
         "recall": _share(np.count_nonzero(alarm & truth), truth.sum()),
-        "false_alarm_rate": _share(np.count_nonzero(alarm & ~truth), np.count_nonzero(~truth)),
+        "false_alarm_rate": _share(np.count_nonzero(alarm & ~truth), np.count_nonzero(known & ~truth)),
+        "faulty_rows": int(truth.sum()),
+        "unknown_rows": int(np.count_nonzero(~known)),
         "faults": len(faults),
         "faults_found": len(found),
         "false_events": false_events,

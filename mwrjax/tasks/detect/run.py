@@ -6,25 +6,31 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mwrjax.data import feeds, tables, telemetry
+from mwrjax.data import feeds, telemetry
+from mwrjax.data.account import collected_account, exit_status
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.telemetry import Feed
 from mwrjax.data.text import STANDARD_INPUT
-from mwrjax.files import atomic, csv_bytes, refuse_overwriting, write_csv, write_json
-from mwrjax.messages import UserError, collected_notices, notice
+from mwrjax.files import atomic, clear_results, csv_bytes, refuse_overwriting, result_folder, write_csv, write_json
+from mwrjax.messages import UserError, collected_notices, loss, notice
 from mwrjax.tasks.detect import evaluation, scoring
 from mwrjax.tasks.detect.detector import Detector
 from mwrjax.tasks.detect.scoring import Detection, event_columns
 
-OUTPUTS = ("scores.csv", "events.csv", "summary.json", "report.html")
+OUTPUTS = ("scores.csv", "events.csv", "report.html", "summary.json")
 
 
-def _detect_live(detector: Detector, feed: Feed, output: Path, announce: Callable[[bytes], object]) -> Detection:
-    log, arriving = scoring.event_log(detector), telemetry.live_rows(feed, detector.cleaning.reference)
-    output.mkdir(parents=True, exist_ok=True)
+def _detect_live(
+    detector: Detector, feed: Feed, output: Path, announce: Callable[[bytes], object]
+) -> tuple[Detection, UserError | None]:
+    """Also returns the mistake that ended the stream, so that the rows before it keep their result."""
+    log, mistake = scoring.event_log(detector), None
+    arriving = telemetry.live_rows(feed, detector.cleaning.reference)
+    sound = (scoring.without_sentinels(rows, feed, detector) for rows in arriving)
+    clear_results(output, OUTPUTS, keep=True)
     with (output / "scores.csv").open("wb", buffering=0) as growing:  # a stream cannot be read again: keep every row
         try:
-            for index, (rows, scores) in enumerate(scoring.scored(detector, feed.clock, arriving, log)):
+            for index, (rows, scores) in enumerate(scoring.scored(detector, feed.clock, sound, log)):
                 columns = scoring.score_columns(detector, feed.clock, rows, scores)
                 growing.write(csv_bytes(columns, header=not index))
                 alarmed = pa.array(columns["alarm"] > 0)
@@ -32,7 +38,10 @@ def _detect_live(detector: Detector, feed: Feed, output: Path, announce: Callabl
                 announce(csv_bytes(alarms, header=not index))
         except KeyboardInterrupt:  # the usual way to end a live stream
             notice("Interrupted: the outputs cover the rows so far.")
-    return Detection(detector, feed.source, feed.clock, log.events, scoring.summary_of(detector, log))
+        except UserError as error:
+            loss(f"The stream was not read to its end. {(mistake := error)}")
+    feed.account.report()
+    return Detection(detector, feed.source, feed.clock, log.events, scoring.summary_of(detector, log)), mistake
 
 
 def _detect_stored(
@@ -52,20 +61,28 @@ def detect_file(
     events: Path | None,
     options: ReadOptions,
     announce: Callable[[bytes], object] = lambda _: None,
+    report: Callable[[Path, Detection], tuple[str, str]] = lambda *_: ("", ""),
 ) -> Detection:
-    """Writes the scores, the events and the summary. A live stream's alarms go to `announce` as they happen, as CSV."""
-    inputs = [source, events, *(tables.data_files(source) if source.is_dir() else ())]
-    refuse_overwriting([output / name for name in OUTPUTS], inputs)
-    live = source == STANDARD_INPUT
+    """Writes the scores, the events, the summary and what `report` writes, as one whole.
+
+    A live stream's alarms go to `announce` as they happen, as CSV.
+    """
+    refuse_overwriting([output / name for name in OUTPUTS], [source, events])
+    live, mistake = source == STANDARD_INPUT, None
     if live and (events or options.label_column):
         raise UserError("A live stream cannot be evaluated: drop --events and --label_column, or pass a file.")
-    with collected_notices() as notices:
-        feed = feeds.open_feed(source, options, detector.cleaning.channels)
-        if live:
-            found = _detect_live(detector, feed, output, announce)
-        else:
-            found = _detect_stored(detector, feed, output, events, options)
-    found.summary["notices"] = notices
-    write_csv(output / "events.csv", event_columns(detector, feed.clock, found.events))
-    write_json(output / "summary.json", found.summary)
+    with result_folder(output, OUTPUTS[1:] if live else OUTPUTS) as staged:
+        with collected_notices() as notices, collected_account() as account:
+            feed = feeds.open_feed(source, options, detector.cleaning.channels, besides=events)
+            refuse_overwriting([output / name for name in OUTPUTS], feed.files)
+            if live:
+                found, mistake = _detect_live(detector, feed, output, announce)
+            else:
+                found = _detect_stored(detector, feed, staged, events, options)
+        found.summary.update(exit_status=exit_status(account), account=account, notices=notices)
+        write_csv(staged / "events.csv", event_columns(detector, feed.clock, found.events))
+        write_json(staged / "summary.json", found.summary)
+        found = dataclasses.replace(found, headline=report(staged, found))
+    if mistake:
+        raise mistake
     return found

@@ -9,16 +9,16 @@ import pyarrow as pa
 from jaxtyping import Float
 from tqdm import tqdm
 
-from mwrjax.data import telemetry
+from mwrjax.data import sentinels, telemetry
 from mwrjax.data.cells import SECOND
 from mwrjax.data.cleaning import cleaned
 from mwrjax.data.telemetry import Feed, Rows, time_texts
 from mwrjax.files import csv_bytes
-from mwrjax.messages import UserError, notice
+from mwrjax.messages import UserError, listed, loss, notice
 from mwrjax.tasks.detect import evaluation
 from mwrjax.tasks.detect.detector import Detector, Scorer, Scores
 from mwrjax.tasks.detect.evaluation import Fault
-from mwrjax.tasks.detect.events import Event, EventLog
+from mwrjax.tasks.detect.events import Coverage, Event, EventLog
 
 _SHOWN_EVENTS = 12
 
@@ -43,6 +43,7 @@ class Detection:
     score: np.ndarray | None = None
     faults: Sequence[Fault] = ()
     close_ups: Sequence[CloseUp] = ()
+    headline: tuple[str, str] = ("", "")  # of the report
 
 
 def _on_trained_clock(rows: Rows, clock: str, detector: Detector) -> Rows:
@@ -69,6 +70,11 @@ def _require_like_training(rows: Rows, feed: Feed, detector: Detector) -> None:
             )
 
 
+def without_sentinels(rows: Rows, feed: Feed, detector: Detector) -> Rows:
+    fitted = detector.cleaning
+    return telemetry.set_aside(rows, sentinels.among_new(rows.values, fitted.reference, fitted.low, fitted.span), feed)
+
+
 def scored(detector: Detector, clock: str, parts: Iterator[Rows], log: EventLog) -> Iterator[tuple[Rows, Scores]]:
     scorer = Scorer(detector)
     for part in parts:
@@ -76,18 +82,20 @@ def scored(detector: Detector, clock: str, parts: Iterator[Rows], log: EventLog)
         for batch in scorer.cleaner.batches(clocked):
             scores = scorer(clocked.take(batch))
             log.add(part.take(batch), scores, clocked.times[batch])
+            log.coverage.add(clocked.take(batch), scores, scorer.cleaner.down)
             yield part.take(batch), scores
 
 
 def event_log(detector: Detector) -> EventLog:
-    return EventLog(detector.threshold, max(detector.merge_steps, 1) * detector.cleaning.interval)
+    coverage = Coverage(len(detector.cleaning.channels), detector.cleaning.longest_gap)
+    return EventLog(detector.threshold, max(detector.merge_steps, 1) * detector.cleaning.interval, coverage)
 
 
 def score_columns(detector: Detector, clock: str, rows: Rows, scores: Scores) -> dict[str, Any]:
     top = pa.array(scores.blame.argmax(1), mask=np.isnan(scores.score))
     return {
         "row": rows.numbers,
-        "timestamp": time_texts(rows.times, clock),
+        "timestamp": time_texts(rows.stamps, clock),
         "score": scores.score,
         "alarm": (scores.score > detector.threshold).astype(np.int8),
         "top_channel": pa.array(detector.cleaning.channels).take(top),
@@ -132,6 +140,7 @@ def detect_rows(
 ) -> Detection:
     """Scores loaded rows, and evaluates where the faults are known."""
     _require_like_training(rows, feed, detector)
+    rows = without_sentinels(rows, feed, detector)
     log, score, done = event_log(detector), np.empty(len(rows.times), np.float32), 0
     with tqdm(total=len(score), unit="row", unit_scale=True, delay=3, mininterval=1) as bar:
         for part, scores in scored(detector, feed.clock, iter([rows]), log):
@@ -139,34 +148,37 @@ def detect_rows(
                 write(csv_bytes(score_columns(detector, feed.clock, part, scores), header=not done))
             score[done : (done := done + len(part.times))] = scores.score
             bar.update(len(part.times))
-    unscored = int(np.isnan(score).sum())
-    if unscored == len(score):
-        raise UserError(
-            f"No row of {feed.source} could be scored: the detector needs a longer stretch with a value for every "
-            "channel."
-        )
-    if unscored > max(0.05 * len(score), detector.history):
-        notice(
-            f"{unscored:,} of {len(score):,} rows have no score: they lie in or just after an outage, "
-            "or lack a channel."
-        )
-    summary = summary_of(detector, log) | {"unscored_rows": unscored}
+    if log.coverage.warm_up == len(score) and len(score) <= detector.history:
+        raise UserError(f"No row of {feed.source} could be scored: the detector needs a longer stretch.")
+    feed.account.report()
+    summary = summary_of(detector, log)
     if faults is not None:
         longest_gap = detector.cleaning.longest_gap if feed.clock != "none" else None
         summary |= evaluation.evaluate(score, detector.threshold, log.events, faults, rows, feed.channels, longest_gap)
-    return Detection(detector, feed.source, feed.clock, log.events, summary, rows.times, score, faults or ())
+    return Detection(detector, feed.source, feed.clock, log.events, summary, rows.stamps, score, faults or ())
 
 
 def score_table(detector: Detector, feed: Feed) -> pa.Table:
     rows, _ = telemetry.load(feed, detector.cleaning.reference)
     _require_like_training(rows, feed, detector)
+    rows = without_sentinels(rows, feed, detector)
     parts = scored(detector, feed.clock, iter([rows]), event_log(detector))
     return pa.concat_tables(pa.table(score_columns(detector, feed.clock, *part)) for part in parts)
 
 
 def summary_of(detector: Detector, log: EventLog) -> dict[str, Any]:
+    """Also gives the losses: a result says nothing about rows without a score."""
+    coverage, channels = log.coverage, detector.cleaning.channels
+    down = {name: int(count) for name, count in zip(channels, coverage.down, strict=True) if count}
+    if down:
+        loss(f"{coverage.outage:,} of {log.rows:,} rows have no score, because {listed(down)} had no sound value.")
+    if coverage.warm_up > max(log.rows / 2, detector.history) or coverage.warm_up == log.rows:
+        loss(f"{coverage.warm_up:,} of {log.rows:,} rows have no score: too few unbroken rows come before them.")
     return {
         "rows": log.rows,
+        "unscored_rows": coverage.outage + coverage.warm_up,
+        "warm_up_rows": coverage.warm_up,
+        "channels_down": down,
         "events": len(log.events),
         "threshold": detector.threshold,
         "simulated": detector.simulated,

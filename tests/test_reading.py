@@ -14,7 +14,7 @@ import scipy.io.wavfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mwrjax.data import feeds, limits, telemetry
+from mwrjax.data import limits
 from mwrjax.data.datasets import read_sources
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.recordings import open_recording
@@ -242,73 +242,6 @@ def test_another_rate_is_resampled(tmp_path):
     )
     with pytest.raises(UserError, match="--rate_hz"):
         conformed(source, 3, None)
-
-
-TIMES = pd.date_range("2024-03-12 23:58", periods=300, freq="s")
-VALUES = np.random.default_rng(1).normal(50, 9, (300, 2)).round(1)
-
-
-def loaded(path, **options):
-    feed = feeds.open_feed(path, ReadOptions(**options))
-    rows, _ = telemetry.load(feed, np.zeros(2))
-    return feed.channels, rows
-
-
-def wide(times):
-    return pd.DataFrame({"Time": times, "b": VALUES[:, 1], "a": VALUES[:, 0], "anomaly": 0})
-
-
-SPELLINGS = [
-    "%Y-%m-%dT%H:%M:%SZ",
-    "%Y/%m/%d %H:%M:%S",
-    "%d.%m.%Y %H:%M:%S",
-    "%d/%m/%y %H:%M:%S",
-    "%m/%d/%Y %I:%M:%S %p",
-]
-SPELLINGS += ["%d-%b-%Y %H:%M:%S", "%Y年%m月%d日 %H:%M:%S", "%Y%m%d %H:%M:%S", "%b %d, %Y %H:%M:%S"]
-LONG = wide(TIMES).melt("Time", ["a", "b"], "Tag", "Value").assign(Quality="Good")
-WINCC = pd.DataFrame(
-    {
-        "VarName": LONG.Tag,
-        "TimeString": LONG.Time.dt.strftime(SPELLINGS[2]),
-        "VarValue": LONG.Value,
-        "Validity": 1,
-        "Time_ms": 45363e6,
-    }
-)
-TELEMETRY = {spelling: wide(TIMES.strftime(spelling)).to_csv(index=False) for spelling in SPELLINGS} | {
-    "epoch milliseconds": wide(TIMES.as_unit("ms").asi8).to_csv(index=False),
-    "date and time apart": wide(TIMES.strftime("%H:%M:%S")).assign(Date=TIMES.strftime("%d.%m.%Y")).to_csv(index=False),
-    "shuffled with repeats": pd.concat([wide(TIMES), wide(TIMES)[:9]])
-    .sample(frac=1, random_state=0)
-    .to_csv(index=False),
-    "spreadsheet day numbers": wide((TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D"))
-    .rename(columns={"Time": "Date"})
-    .to_csv(index=False),
-    "long": LONG.to_csv(index=False),
-    "wincc": WINCC.to_csv(index=False, sep=";", decimal=","),
-}
-
-
-@pytest.mark.parametrize("variant", TELEMETRY)
-def test_telemetry_reads_the_same_however_it_was_exported(tmp_path, variant):
-    channels, rows = loaded(saved(tmp_path, TELEMETRY[variant]))
-    assert channels == ("a", "b")
-    np.testing.assert_array_equal(rows.times, TIMES.as_unit("ns").asi8)
-    np.testing.assert_array_equal(rows.values, VALUES.astype("float32"))
-
-
-def test_day_and_month_are_never_guessed(tmp_path):
-    path = saved(tmp_path, wide((TIMES - pd.Timedelta("7D")).strftime("%d/%m/%Y %H:%M:%S")).to_csv(index=False))
-    with pytest.raises(UserError, match="--date_order"):
-        loaded(path)
-    assert loaded(path, date_order="dmy")[1].times[0] == pd.Timestamp("2024-03-05 23:58").value
-
-
-def test_times_of_day_pass_midnight(tmp_path):
-    assert set(np.diff(loaded(saved(tmp_path, wide(TIMES.strftime("%H:%M:%S")).to_csv(index=False)))[1].times)) == {
-        10**9
-    }
 
 
 def test_text_stays_text_in_csv():

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ def named_rate(values: Mapping[str, Any]) -> float | None:
 
 def stated_rate(lines: Iterable[str], decimal: str) -> float | None:
     """From lines such as "Sample rate: 5 kHz", whose cells are joined by tabs."""
-    for match in (match for line in lines for match in _SETTING.finditer(line[:1000])):
+    for match in (match for line in lines for match in _SETTING.finditer(unicodedata.normalize("NFKC", line[:1000]))):
         whole, mark, rest = match["whole"], match["mark"], match["rest"] or ""
         is_decimal = mark == ("," if decimal == "comma" else ".")
         grouped = len(rest) == 3 and len(whole) <= 3 and whole not in ("0", rest) and not is_decimal

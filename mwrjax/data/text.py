@@ -4,6 +4,7 @@ import codecs
 import collections
 import concurrent.futures
 import itertools
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +37,11 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
         yield from iter(lambda: sys.stdin.buffer.read1(_BLOCK_BYTES), b"")  # type: ignore[union-attr]
     else:
         with path.open("rb") as file:
-            yield from iter(lambda: file.read(_BLOCK_BYTES) + file.readline(1 << 16), b"")
+            while file.peek(1):  # each block is read up to a line end, which saves joining two
+                start = file.seek(_BLOCK_BYTES, os.SEEK_CUR) - _BLOCK_BYTES
+                rest = len(file.readline(1 << 16))
+                file.seek(start)
+                yield file.read(_BLOCK_BYTES + rest)
 
 
 def _whole_lines(blocks: Iterable[bytes], source: str) -> Iterator[bytes]:

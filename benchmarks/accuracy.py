@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags
+from mwrjax.training.journal import FolderJournal
 
 import mwrjax
 from benchmarks import timing
 from mwrjax import runtime
 from mwrjax.config.loading import resolved
-from mwrjax.experiments.statistics import mean_and_spread
 from mwrjax.files import read_json, write_arrays
+from mwrjax.studies.statistics import mean_and_spread
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.tasks.train import train
-from mwrjax.training.journal import FolderJournal
 
 _DATA = flags.DEFINE_string("data", None, "The folder with cwru/ and ford_b/.", required=True)
 _YARDSTICKS = flags.DEFINE_string("yardsticks", None, "The folder with the simulated rope_*.npz.", required=True)

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from absl import app, flags
+from mwrjax.training.journal import FolderJournal
 
 import mwrjax
 from benchmarks import timing
 from mwrjax.config.loading import resolved
 from mwrjax.data.options import ReadOptions
+from mwrjax.detect.detector import load_detector
+from mwrjax.detect.evaluation import average_precision, fault_rows
 from mwrjax.files import read_json, write_csv, write_text
-from mwrjax.tasks.detect.detector import load_detector
-from mwrjax.tasks.detect.evaluation import average_precision, fault_rows
-from mwrjax.tasks.detect.run import detect_file
+from mwrjax.tasks.detection import detect_file
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.tasks.train import train
-from mwrjax.training.journal import FolderJournal
 
 _DATA = flags.DEFINE_string("data", None, "The folder with skab/ and asd/.", required=True)
 _YARDSTICKS = flags.DEFINE_string("yardsticks", None, "The folder with the simulated shearer_*.csv.", required=True)

@@ -7,23 +7,23 @@ from typing import Any
 import jax
 import numpy as np
 import torch
+from mwrjax.models.building import apply
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.twins import ccla, cnn1d, ms_informer
 from mwrjax import runtime
+from mwrjax.classify import fitting, self_training
+from mwrjax.classify.familiarity import Familiarity
+from mwrjax.classify.trained import Signature, TrainedClassifier
 from mwrjax.config import Settings
 from mwrjax.config.loading import resolved
-from mwrjax.models.building import apply
+from mwrjax.detect.network import build_network
 from mwrjax.models.classifier import build_classifier
+from mwrjax.ops.batching import cumulative, device_mesh, replicated
+from mwrjax.ops.inference import on_local_devices
 from mwrjax.signal.spectrum import band_levels
-from mwrjax.tasks.classify import fitting, self_training
-from mwrjax.tasks.classify.familiarity import Familiarity
-from mwrjax.tasks.classify.trained import Signature, TrainedClassifier
-from mwrjax.tasks.detect.network import build_network
 from mwrjax.training import loop
-from mwrjax.training.batching import cumulative, device_mesh, replicated
-from mwrjax.training.inference import on_local_devices
 
 _CLASSES, _WINDOWS, _SENSORS = 7, 512, 20
 

@@ -20,8 +20,8 @@ from benchmarks import timing
 from benchmarks.twins.ccla import CCLA
 from benchmarks.twins.cnn1d import CNN1D
 from mwrjax.data.simulate import rope, shearer
+from mwrjax.ops import transforms
 from mwrjax.signal.wavelets import OUTPUTS
-from mwrjax.tasks import transforms
 from mwrjax.training import loop
 
 _OUTPUT = flags.DEFINE_string("output", "runs/pipelines", "The folder for the tables.")

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 
 from mwrjax import runtime
-from mwrjax.experiments.statistics import ResultTable
 from mwrjax.files import write_json, write_text
 from mwrjax.reports.page import cell_text
 from mwrjax.reports.sweep import markdown
+from mwrjax.studies.statistics import ResultTable
 
 
 def seconds_of(call: Callable[[], object]) -> float:

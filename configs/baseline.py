@@ -36,8 +36,7 @@ def classifier(name: str) -> ConfigDict:
 
 
 def classical(name: str) -> ConfigDict:
-    config = defaults.classifier(name=name)
-    config.task, config.finetune.steps = "classical", 1
+    config = defaults.classical(name=name)
     if name != "minirocket":  # the preprocessing of cnn1d:paper
         config.simulator.update(set="six", windows=2400)
         config.data.window = 1000
@@ -52,7 +51,7 @@ def detector(name: str) -> ConfigDict:
     config.train.update(steps=1500, batch=32, run=8, log_every=100)
     config.train.optimizer.update(rate=3e-3, schedule="cosine", clip=1.0)
     if name in PROJECTIONS:
-        config.rowwise.name = name
+        config.rowwise.update(name=name, smoothing=None)
     if name in WINDOW_NETWORKS:
         config.frames.update(matrices=(), sequence=1, window=10 if name == "tranad" else 32, hop=8)
         config.train.run, config.cpu_predict_chunk = 1, 64

@@ -27,7 +27,8 @@ def best() -> ConfigDict:
     config = paper()
     config.model.update(widths=(8, 16, 16, 16), dropout=0.0)
     config.frames.update(window=None, calibrate_cells=True, weight=0.25)
-    config.rowwise.update(name="residual", longest_cycle=3000, persistence=256, squares_from=4096)
+    config.rowwise.update(name="residual", lags=10, ridge=10.0, spans=(2, 8, 32, 64, 128), squares_from=4096)
+    config.rowwise.update(longest_cycle=3000, persistence=256)
     config.alarm.update(false_rate=2e-5, margin=1.0)  # under one row in a shift of 8 hours at 1 Hz
     config.train.update(steps=600, epochs=100, batch=16, run=8, log_every=50)
     config.train.optimizer.update(name="adam", rate=3e-3, schedule="cosine", plateau_patience=0)

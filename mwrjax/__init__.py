@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _ESTIMATORS = (
     "MSInformerClassifier",
@@ -19,7 +19,15 @@ _HOMES = dict.fromkeys(_ESTIMATORS, "estimators") | {
     "UserError": "messages",
     "load_config": "config.loading",
     "register_augmentation": "signal.augment",
-    "register_encoder": "models.classifier",
+    "register_dataset": "registration",
+    "register_encoder": "classify.encoders",
+    "register_loss": "classify.losses",
+    "register_metric": "registration",
+    "register_network": "detect.config",
+    "register_objective": "classify.objectives",
+    "register_optimizer": "training.optimizers",
+    "register_scorer": "detect.scorers",
+    "RowScorer": "detect.scorers",
 }
 __all__ = list(_HOMES)
 

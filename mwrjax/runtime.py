@@ -22,6 +22,9 @@ def setup(cpu_devices: int | None = None) -> None:
     """Sets up a CPU device per core and the compilation cache. Call it before any other use of JAX.
 
     It also switches the faulty fusion off for the whole process, which covers a caller's own `jax.jit`.
+
+    Args:
+        cpu_devices: How many CPU devices there are. By default, one for each core, up to 8.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if _FUSION_IS_FAULTY and _FUSION_OPTION not in flags:
@@ -36,9 +39,32 @@ def setup(cpu_devices: int | None = None) -> None:
 
 def join_hosts(coordinator: str, hosts: int, index: int) -> None:
     """Joins a run over several hosts. Host 0 listens on `coordinator`, an address and port of its own."""
+    jax.config.update("jax_enable_preemption_service", False)  # it would catch SIGTERM and carry on
     jax.distributed.initialize(
         coordinator, hosts, index, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
     )
+
+
+def agreed(tree: Any) -> Any:
+    """The first host's `tree` of arrays, on every host. Hosts that decided apart could each round differently."""
+    if jax.process_count() == 1:
+        return tree
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.broadcast_one_to_all(tree)
+
+
+def host_device() -> Any:
+    """The CPU, or the default device where JAX_PLATFORMS leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
+def devices_in_words() -> str:
+    hosts = f" of {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind.replace('cpu', 'CPU')}{hosts}"
 
 
 def on_cpu() -> bool:

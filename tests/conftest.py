@@ -13,8 +13,9 @@ settings.load_profile("seeded")
 
 import jax  # noqa: E402
 
-import mwrjax  # noqa: E402
+import mwrjax.config.tasks  # noqa: E402
 from mwrjax.cli.main import run  # noqa: E402
+from mwrjax.components import REGISTRIES  # noqa: E402
 
 mwrjax.setup(cpu_devices=2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -27,6 +28,15 @@ def flags(**values):
 
 def command(name, status=0, **values):
     assert run([*name.split(), *flags(**values)]) == status
+
+
+@pytest.fixture(autouse=True)
+def _own_components_stay_in_their_test():
+    before = {kind: dict(registry) for kind, registry in REGISTRIES.items()}
+    yield
+    for kind, entries in before.items():
+        REGISTRIES[kind].clear()
+        REGISTRIES[kind].update(entries)
 
 
 @pytest.fixture

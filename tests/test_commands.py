@@ -13,9 +13,9 @@ from sklearn import metrics
 
 from mwrjax.cli.flags import COMMANDS
 from mwrjax.cli.main import run
-from mwrjax.config import flattened
+from mwrjax.components import values_of
 from mwrjax.config.loading import resolved
-from mwrjax.training import run_folder
+from mwrjax.runs import folder as run_folder
 from tests.conftest import ROOT, command, flags
 
 NAMES = ["<script>alert(1)</script>", "=cmd()", "$x^$", "断丝"]
@@ -110,7 +110,7 @@ def test_mistakes_get_one_line_and_status_2(folder, tmp_path, refusal):
     assert "does not exist" in refusal("train", data=tmp_path / "absent.csv", **train)
     assert "did you mean finetune.steps?" in refusal("train", config__finetune__step=3, **train)
     assert "must be a whole number" in refusal("train", config__seed="x", **train)
-    assert "must be above zero" in refusal("train", config__finetune__batch=0, **train)
+    assert "must be from 1 to" in refusal("train", config__finetune__batch=0, **train)
     assert "only the class" in refusal("train", data=tmp_path / "one.npz", **train)
     assert "Unknown variant" in refusal("train", config="ms_informer:papre", workdir=tmp_path / "run")
     assert "needs --workdir" in refusal("train", config="ms_informer")
@@ -201,7 +201,7 @@ def test_a_newer_format_is_refused(stored, tmp_path, refusal):
     assert "upgrade" in refusal("report", workdir=workdir)
 
 
-def test_a_format_1_config_gains_the_keys_that_the_papers_recipes_have(stored):
+def test_a_format_1_config_gains_the_keys_that_are_newer_than_it(stored):
     for method in ("ms_informer", "cnn1d", "ccla"):
-        migrated, paper = run_folder.read_config(stored / method), resolved(f"{method}:paper")
-        assert flattened(migrated.to_dict()).keys() == flattened(paper.to_dict()).keys()
+        migrated, paper = run_folder.read_config(stored / method), resolved(method)
+        assert values_of(migrated).keys() == values_of(paper).keys()

@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score
 from mwrjax.data.cells import SECOND
 from mwrjax.data.cleaning import Cleaner, Cleaning
 from mwrjax.data.telemetry import unlabelled_rows
-from mwrjax.tasks.detect.evaluation import average_precision
+from mwrjax.detect.metrics import average_precision
 from tests.conftest import command, flags
 
 FAULT = "left_cutting_current"

@@ -6,10 +6,10 @@ import shlex
 import pandas as pd
 import pytest
 
-from mwrjax.cli import flags
 from mwrjax.cli.main import run
-from mwrjax.config import flattened
-from mwrjax.config.loading import load_config, resolved
+from mwrjax.cli.parsing import parse
+from mwrjax.components import values_of
+from mwrjax.config.loading import resolved
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,7 +27,7 @@ def commands(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_resolve(page):
     for name, *arguments in commands(page):
-        given = flags.parse(name, arguments)
+        given = parse(name, arguments)
         if name == "train":
             assert resolved(given.config, given.overrides).task in ("classify", "detect")
     assert [link for link in re.findall(r"\]\(([\w./-]+)", page.read_text()) if not (page.parent / link).exists()] == []
@@ -35,7 +35,7 @@ def test_commands_parse_and_links_resolve(page):
 
 def test_every_config_key_is_explained():
     text = (ROOT / "docs/configuration.md").read_text()
-    keys = {key for name in ("ms_informer", "cnn1d", "ccla") for key in flattened(load_config(name).to_dict())}
+    keys = {key for name in ("ms_informer", "cnn1d", "ccla") for key in values_of(resolved(name))}
     assert [key for key in keys if not re.search(rf"[`.]{key.rpartition('.')[2]}`", text)] == []
 
 

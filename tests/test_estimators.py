@@ -83,7 +83,7 @@ def test_a_commands_run_is_an_estimator(stored):
 @pytest.mark.parametrize("method", ["ms_informer", "ccla"])
 def test_a_loaded_runs_clone_has_its_recipe(stored, method):
     loaded = mwrjax.load(stored / method)
-    assert clone(loaded)._settings({}).to_dict() == loaded.model_.config.to_dict()
+    assert clone(loaded)._settings({}) == loaded.model_.config
 
 
 def test_an_estimator_is_a_commands_run(tmp_path):
@@ -104,5 +104,5 @@ def test_an_estimator_is_a_commands_run(tmp_path):
     rows.to_csv(tmp_path / "rows.csv", index=False)
     command("detect", workdir=tmp_path / "detector", input=tmp_path / "rows.csv", output=tmp_path)
     np.testing.assert_allclose(
-        pd.read_csv(tmp_path / "scores.csv").score.fillna(0), -detector.score_samples(rows[list("abcd")]), rtol=1e-6
+        pd.read_csv(tmp_path / "scores.csv").score[10:], -detector.score_samples(rows[list("abcd")])[10:], rtol=1e-6
     )

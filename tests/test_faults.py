@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from mwrjax.cli.main import run
-from mwrjax.training import run_folder
-from mwrjax.training.journal import read_metrics
+from mwrjax.runs.locks import locked
+from mwrjax.runs.logs import read_metrics
 from tests.conftest import command, flags
 
 RUN = {
@@ -115,7 +115,7 @@ def test_a_run_is_never_overwritten(unbroken, tmp_path, refusal):
     assert "another config (seed)" in refusal("train", workdir=unbroken, config__seed=1, **RUN)
     np.savez(tmp_path / "other.npz", x=np.random.default_rng(0).normal(size=(40, 100)), y=np.arange(40) % 2)
     assert "other data" in refusal("train", workdir=unbroken, data=tmp_path / "other.npz", **RUN)
-    with run_folder.locked(unbroken):
+    with locked(unbroken):
         assert "Another process" in refusal("train", workdir=unbroken, **RUN)
     (tmp_path / "config.json").write_text("{}")
     assert "not a run folder" in refusal("train", workdir=tmp_path, **RUN)

@@ -8,20 +8,22 @@ import scipy.signal
 from scipy.special import expit, logsumexp
 
 from mwrjax import runtime
+from mwrjax.classify.fitting import fit as fit_classifier
+from mwrjax.classify.objectives import nt_xent
+from mwrjax.classify.parts import make_parts
 from mwrjax.config.loading import resolved
 from mwrjax.data import telemetry
 from mwrjax.data.sources import window_source
 from mwrjax.data.telemetry import array_feed
 from mwrjax.data.windows import levelled
+from mwrjax.detect.datasets import Telemetry
+from mwrjax.detect.detector import Scorer
+from mwrjax.detect.fitting import fit as fit_detector
 from mwrjax.models.cnn1d import CNN1D
 from mwrjax.models.conv_lstm import ConvLSTM
-from mwrjax.models.convolution import conv1d, conv2d, narrow_conv2d
-from mwrjax.models.losses import nt_xent
-from mwrjax.models.sequential import one_at_a_time
-from mwrjax.tasks.classify.fitting import fit_classifier
-from mwrjax.tasks.classify.parts import make_parts
-from mwrjax.tasks.detect.detector import Scorer, fit_detector
-from mwrjax.training.journal import Journal
+from mwrjax.ops.convolution import conv1d, conv2d, narrow_conv2d
+from mwrjax.ops.sequential import one_at_a_time
+from mwrjax.training.hooks import History
 
 RNG = np.random.default_rng(0)
 
@@ -147,7 +149,7 @@ def test_a_classifier_learns_and_predicts_each_window_alone(name):
     parts = make_parts(
         [window_source("train", x, list(map(str, y)))], [window_source("test", x_test, list(map(str, y_test)))], config
     )
-    trained = fit_classifier(config, parts, Journal())
+    trained = fit_classifier(config, parts)
     whole = trained.predict(parts.test.x).probabilities
     assert (whole.argmax(1) == y_test).mean() >= 0.9
     np.testing.assert_allclose(whole.sum(1), 1, atol=1e-5)
@@ -186,12 +188,9 @@ DETECTORS = {
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_a_detector_learns_and_scores_from_past_rows_only(name):
-    rows, reference = telemetry.load(array_feed("train", "abcd", coupled(1500, 0), "none"))
-    journal = Journal()
-    detector, _ = fit_detector(
-        resolved(name, NETWORK | DETECTORS[name]), rows, tuple("abcd"), reference, False, journal
-    )
-    assert detector.network is None or journal.records[-1]["validation_loss"] < journal.records[0]["validation_loss"]
+    healthy, history = Telemetry.of(array_feed("train", "abcd", coupled(1500, 0), "none")), History()
+    detector, reference = fit_detector(resolved(name, NETWORK | DETECTORS[name]), healthy, [history]), healthy.reference
+    assert detector.network is None or history.records[-1]["validation_loss"] < history.records[0]["validation_loss"]
 
     def scores(values):
         return Scorer(detector)(telemetry.load(array_feed("test", "abcd", values, "none"), reference)[0]).score

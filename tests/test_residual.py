@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 
 from mwrjax.config.loading import resolved
 from mwrjax.data import telemetry
-from mwrjax.tasks.detect.cycle import find_period
-from mwrjax.tasks.detect.detector import Scorer, fit_detector, load_detector
-from mwrjax.tasks.detect.persistence import Persistence
-from mwrjax.training import run_folder
-from mwrjax.training.journal import Journal
+from mwrjax.detect.cycle import find_period
+from mwrjax.detect.datasets import Telemetry
+from mwrjax.detect.detector import Scorer
+from mwrjax.detect.fitting import fit
+from mwrjax.detect.persistence import Persistence
+from mwrjax.runs import folder as run_folder
+from mwrjax.runs.models import load_detector, save_trained
 
 
 def scheduled(count, period, seed):
@@ -43,7 +45,7 @@ def detector(tmp_path_factory):
     config, folder = resolved("ccla", {"model.name": "none"}), tmp_path_factory.mktemp("run")
     rows, reference = loaded(scheduled(6000, 200, 0))
     with run_folder.claimed(folder, config, ""):
-        fit_detector(config, rows, tuple("abcd"), reference, False, Journal())[0].save(folder)
+        save_trained(folder, fit(config, Telemetry(rows, tuple("abcd"), reference, False)))
     return load_detector(folder)
 
 
@@ -83,6 +85,6 @@ def test_heat_that_grows_with_the_square_of_a_current_is_no_fault():
     alarms = []
     for squares_from in (4096, 0):
         config = resolved("ccla", {"model.name": "none", "rowwise.squares_from": squares_from})
-        fitted = fit_detector(config, rows, tuple("abcd"), reference, False, Journal())[0]
+        fitted = fit(config, Telemetry(rows, tuple("abcd"), reference, False))
         alarms.append((Scorer(fitted)(loaded(motor(700, 1, surge=3), reference)[0]).score > fitted.threshold).any())
     assert alarms == [False, True]

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mwrjax import runtime
+from mwrjax.ops import transforms
 from mwrjax.signal import augment, quality
 from mwrjax.signal.background import background
 from mwrjax.signal.correlation import mscm
 from mwrjax.signal.features import FEATURE_NAMES
 from mwrjax.signal.trailing import trailing_means
-from mwrjax.tasks import transforms
 
 seeds = st.integers(0, 2**31 - 1)
 
@@ -102,8 +104,12 @@ STRENGTHS = {"noise": 0.05, "jitter": 0.07, "scaling": 0.06}
 @given(seed=seeds)
 def test_views_differ_between_rows_and_keep_channels_apart(name, seed):
     x = jnp.tile(jnp.stack([jnp.linspace(1, 2, 64), jnp.linspace(-2, -1, 64)], axis=1), (4, 1, 1))
-    for names in augment.pairing(name):
-        views = np.asarray(jax.vmap(augment.compose(names, STRENGTHS))(jax.random.split(jax.random.key(seed), 4), x))
+    for names in augment.views_of(name):
+        views = np.asarray(
+            jax.vmap(functools.partial(augment.Augmenter.of([*STRENGTHS.items()]), names))(
+                jax.random.split(jax.random.key(seed), 4), x
+            )
+        )
         assert len(np.unique(views.reshape(4, -1), axis=0)) == 4
         assert views[..., 0].min() > 0 > views[..., 1].max()
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mwrjax.classify.parts import make_parts
 from mwrjax.config.loading import resolved
 from mwrjax.data.sources import Source, window_source
 from mwrjax.messages import UserError
-from mwrjax.tasks.classify.parts import make_parts
 
 WINDOW = 16
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from mwrjax import runtime
+from mwrjax.classify import spectral
 from mwrjax.config.loading import resolved
 from mwrjax.data.windows import Windows
 from mwrjax.signal import augment
 from mwrjax.signal.spectrum import log_spectrum
-from mwrjax.tasks.classify import spectral
 
 spectra_of = runtime.jit(jax.vmap(log_spectrum))
 
@@ -63,15 +63,15 @@ def test_classes_that_differ_only_in_level_are_not_coloured(by_level, augmented)
     y, config = np.arange(300) % 3, resolved("ms_informer")
     x = resonances(0 * y) * 1.25 ** y[:, None, None] if by_level else resonances(2 * y)
     train = Windows(np.float32(x / x.std()), with_first_labels(y, 10), y, y)
-    advice = spectral.advise(train, 3, config)
-    assert np.mean(advice.opinion.argmax(1) == y) > 0.85
-    assert advice.augmentations == (config.spectral.augmentations if augmented else ())
+    opinion, augmentations = spectral.advise(train, 3, config.spectral, config.augmenter)
+    assert np.mean(opinion.argmax(1) == y) > 0.85
+    assert augmentations == (config.spectral.augmentations if augmented else ())
 
 
 @given(st.integers(0, 2**31 - 1))
 def test_colouring_and_band_noise_add_no_new_frequency(seed):
     tone = np.sin(2 * np.pi * 8 * np.arange(64, dtype="float32") / 64)[:, None]
     for name in ("colouring", "band_noise"):
-        changed = augment.AUGMENTATIONS[name](jax.random.key(seed), jax.numpy.asarray(tone), 0.3)
+        changed = augment.AUGMENTATIONS[name].maker(jax.random.key(seed), jax.numpy.asarray(tone), 0.3)
         assert np.flatnonzero(np.abs(np.fft.rfft(changed[:, 0])) > 1e-3).tolist() == [8]
         assert not np.array_equal(changed, tone)

@@ -7,10 +7,10 @@ import pytest
 import scipy.stats
 
 from mwrjax.config.loading import SHIPPED, load_config
-from mwrjax.experiments import running
-from mwrjax.experiments.statistics import ResultTable, paired_difference
-from mwrjax.experiments.trials import plan_trials, shard
 from mwrjax.reports.sweep import latex, markdown
+from mwrjax.studies import running
+from mwrjax.studies.statistics import ResultTable, paired_difference
+from mwrjax.studies.trials import plan_trials, shard
 from mwrjax.tasks.inputs import Inputs
 from tests.conftest import command
 
@@ -44,11 +44,14 @@ def test_names_stay_text_in_tables():
 
 
 SWEEP = """
+import mwrjax
 from mwrjax.config import sizes
 from mwrjax.config.defaults import sweep
 
+mwrjax.register_loss("broken", lambda logits, target: 1 / 0)
+
 def get_config():
-    axes = {"finetune.loss": ("cross_entropy", "squared_error", "misspelled")}
+    axes = {"finetune.loss": ("cross_entropy", "squared_error", "broken")}
     return sweep("", axes, seeds=2, model__width=8, model__layers=0, **sizes.trial("ms_informer:paper", "smoke"))
 """
 
@@ -62,6 +65,8 @@ def test_a_sweep_shares_pretraining_resumes_and_survives_a_failure(tmp_path, ref
     command("sweep", status=1, **given)
     results = pd.read_csv(out / "results.csv")
     assert results.status.tolist() == ["done"] * 4 + ["failed"] * 2
+    assert results.error[5] == "ZeroDivisionError: division by zero"
+    assert 'mine.py", line 6' in (out / "broken__seed1/error.txt").read_text()
     assert {"finetune.loss", "seed", "test_accuracy"} <= set(results)
     assert (out / "cross_entropy__seed0/results.json").stat().st_mtime_ns == finished
     assert len(list(out.glob("shared/*"))) == 2  # one pre-training for each seed

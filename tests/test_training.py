@@ -8,18 +8,21 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from mwrjax import runtime
+from mwrjax.classify import self_training
+from mwrjax.classify.fitting import fit as fit_classifier
+from mwrjax.classify.parts import make_parts
 from mwrjax.config.loading import resolved
 from mwrjax.data.sources import window_source
 from mwrjax.messages import UserError
-from mwrjax.tasks.classify import self_training
-from mwrjax.tasks.classify.fitting import fit_classifier
-from mwrjax.tasks.classify.parts import make_parts
-from mwrjax.training import checkpoints, inference, loop
-from mwrjax.training.journal import FolderJournal, Journal
-from mwrjax.training.step import Objective
+from mwrjax.ops import inference
+from mwrjax.ops.batching import Batching
+from mwrjax.runs.checkpoints import Checkpoints
+from mwrjax.training import loop
+from mwrjax.training.hooks import EarlyStopping, History
 from tests.conftest import ROOT
 
 
@@ -37,20 +40,21 @@ import jax, numpy as np, mwrjax
 mwrjax.setup(cpu_devices=4)
 from mwrjax import runtime
 from mwrjax.config.loading import resolved
-from mwrjax.models.classifier import build_classifier
-from mwrjax.tasks.classify.fitting import finetune_stages, pretrain_stage
+from mwrjax.classify.fitting import finetune_stages, pretrain_stage
 from mwrjax.training import loop
-from mwrjax.training.batching import AXIS, cumulative, replicated
+from mwrjax.ops.batching import AXIS, cumulative, replicated
+from mwrjax.ops.modules import merged
 
 plain = {"optimizer.name": "sgd", "optimizer.rate": 0.1, "batch": 5}
 sgd = {f"{stage}.{key}": value for stage in ("pretrain", "finetune") for key, value in plain.items()}
 config = resolved("ms_informer:smoke", sgd | {"model.halvings": 0, "model.attention": "full"})
-model, rng = build_classifier(config, 2), np.random.default_rng(0)
+model, rng = config.forward(2), np.random.default_rng(0)
 data = {"x": rng.normal(size=(20, 64, 1)).astype("float32"), "distribution": cumulative(np.ones(20))}
 data["target"] = np.eye(2, dtype="float32")[np.arange(20) % 2]
-params = loop.initial_params(model, (64, 1), [0])
+params = loop.initial_variables(model, (64, 1), [0])
 for stage in (pretrain_stage(config, model, 20), finetune_stages(config, model, 20, 0)[0]):
-    state, moved = jax.device_get(loop.compiled_start(stage.step)(params, loop.member_keys([0], "a"))), []
+    own = loop.initial_variables(stage.step.loss, (64, 1), [0]) if stage.name == "pretrain" else {}
+    state, moved = jax.device_get(loop.compiled_start(stage.step)(merged(params, own), loop.member_keys([0], "a"))), []
     for count, on_cpu in ((1, True), (2, True), (4, False)):
         runtime.on_cpu = lambda: on_cpu  # the last takes a GPU's path: the whole batch at once
         mesh = jax.sharding.Mesh(np.array(jax.devices()[:count]), (AXIS,))
@@ -100,53 +104,69 @@ def test_importing_changes_no_jax_setting():
 
 
 @dataclasses.dataclass(frozen=True)
-class Slope(Objective):
-    """Each step of plain SGD at rate 1 adds 1 to the weight. Past `cliff` the loss is not finite."""
+class Slope:
+    """Each step of plain SGD at rate 1 adds 1 to every weight. Past `cliff` the loss is not finite."""
 
     cliff: float = np.inf
 
-    def draw(self, data, key):
-        return jnp.arange(3)
+    def gradient(self, state, data, batching):
+        def loss(params):
+            total = sum(leaf.sum() for leaf in jax.tree.leaves(params))
+            return -total * jnp.where(state.step >= self.cliff, jnp.nan, 1) / batching.parts
 
-    def example(self, params, data, example, keys, step):
-        return -params["w"].sum() * jnp.where(step >= self.cliff, jnp.nan, 1)
-
-
-def slope(journal, objective=None, validate=None, **settings):
-    base = {"optimizer.name": "sgd", "optimizer.rate": 1.0, "log_every": 1, "patience": 0}
-    config = resolved("ms_informer:paper", {f"finetune.{key}": value for key, value in (base | settings).items()})
-    stage = loop.make_stage("stage", objective or Slope(), config.finetune, 10, 1, 0)
-    return (
-        loop.train(stage, {"w": np.zeros((2, 1), np.float32)}, [0, 1], {}, journal, validate=validate)["w"]
-        .ravel()
-        .round(3)
-        .tolist()
-    )
+        value, gradient = jax.value_and_grad(loss)(state.trainable.tree)
+        return gradient, ({"loss": value}, {})
 
 
-def test_early_stopping_keeps_each_members_best_weights():
-    journal = Journal()
-    assert slope(journal, validate=lambda params: np.abs(params["w"].ravel() - [2, 4]), patience=2) == [2, 4]
-    assert journal.records[-1]["step"] == 6
+def descend(params, hooks=(), cliff=np.inf, **optimizer):
+    optimizer = {f"finetune.optimizer.{key}": value for key, value in ({"name": "sgd", "rate": 1} | optimizer).items()}
+    settings = resolved("ms_informer:paper", optimizer | {"finetune.log_every": 1}).finetune
+    stage = settings.stage("stage", Slope(cliff), 10, 1, Batching())
+    return loop.train(stage, {"params": params}, [0, 1], {}, hooks=hooks)["params"]
 
 
-def test_a_plateau_lowers_the_rate():
-    seen = []
-    slope(
-        Journal(),
-        validate=lambda params: seen.append(params["w"][0, 0]) or np.ones(2),
-        **{"optimizer.plateau_patience": 4},
-    )
-    np.testing.assert_allclose(np.diff(seen), [1] * 4 + [0.8] * 4 + [0.64], rtol=1e-5)
+def slope(*hooks, **options):
+    return descend({"w": np.zeros((2, 1), np.float32)}, hooks, **options)["w"].ravel().round(3).tolist()
+
+
+def test_early_stopping_keeps_each_members_best_weights_also_when_resumed(tmp_path):
+    stopping = EarlyStopping(lambda variables: np.abs(variables["params"]["w"].ravel() - [2, 4]), patience=2)
+    for _ in range(2):
+        assert slope(stopping, Checkpoints(tmp_path), history := History()) == [2, 4]
+        assert history.records[-1]["step"] == 6
+
+
+def test_a_plateau_lowers_the_rate_and_the_log_shows_it():
+    slope(EarlyStopping(lambda _: np.ones(2)), history := History(), plateau_patience=4)
+    rates = [1] * 5 + [0.8] * 4 + [0.64]
+    np.testing.assert_allclose([record["rate"] for record in history.records], rates, rtol=1e-5)
+    np.testing.assert_allclose(-np.diff([record["loss"] for record in history.records]), rates[:-1], rtol=1e-5)
+    assert [record["gradient_norm"] for record in history.records] == [1] * 10
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(UserError, match="not finite by step 4"):
-        slope(FolderJournal(tmp_path, checkpoint_seconds=0), Slope(cliff=3))
-    journal = FolderJournal(tmp_path)
-    assert slope(journal) == [10, 10]
-    assert [record["step"] for record in journal.records] == list(range(1, 11))
-    assert checkpoints._steps(tmp_path / "checkpoints/stage") == [3, 10]
+        slope(Checkpoints(tmp_path, seconds=0), cliff=3)
+    for stray in (".DS_Store", "notes.txt", "7"):
+        (tmp_path / "stage" / stray).write_text("mine")
+    assert slope(Checkpoints(tmp_path), history := History()) == [10, 10]
+    assert [record["step"] for record in history.records] == list(range(1, 11))
+    assert {path.name for path in (tmp_path / "stage").iterdir()} == {"3", "10", ".DS_Store", "notes.txt", "7"}
+
+
+@pytest.mark.parametrize(("name", "reference"), [("adam", optax.adamw), ("lamb", optax.lamb), ("lion", optax.lion)])
+def test_an_optimizer_with_masked_decay_moves_the_weights_as_optax_alone_does(name, reference):
+    rng = np.random.default_rng(0)
+    params = {"kernel": rng.normal(size=(3, 4)).astype("float32"), "bias": rng.normal(size=4).astype("float32")}
+    members = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), params)
+    ours = descend(members, name=name, rate=0.1, weight_decay=0.5, decay_mask="kernels")
+    plain = reference(0.1, weight_decay=0.5, mask={"kernel": True, "bias": False})
+    state = plain.init(params)
+    for _ in range(10):
+        updates, state = plain.update(jax.tree.map(lambda leaf: -np.ones_like(leaf), params), state, params)
+        params = optax.apply_updates(params, updates)
+    for key, expected in params.items():
+        np.testing.assert_allclose(ours[key][1], expected, atol=1e-4)
 
 
 def fitted(x, x_test, **overrides):
@@ -155,9 +175,9 @@ def fitted(x, x_test, **overrides):
     )
     labels = ["a", "b"] * 20
     trained = fit_classifier(
-        config, make_parts([window_source("x", x, labels)], [window_source("t", x_test, labels)], config), Journal()
+        config, make_parts([window_source("x", x, labels)], [window_source("t", x_test, labels)], config)
     )
-    return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(trained.params)], axis=1)
+    return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(trained.variables)], axis=1)
 
 
 X, OTHER, SCRAMBLED = np.random.default_rng(0).normal(size=(3, 40, 60))

@@ -5,17 +5,24 @@ import contextlib
 import dataclasses
 import datetime
 import sys
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from mwrjax.config.loading import load_config, resolved, run_file
 from mwrjax.data.options import ReadOptions
 from mwrjax.messages import UserError, listed
 from mwrjax.tasks.inputs import Inputs
 
 if TYPE_CHECKING:
-    from mwrjax.experiments.trials import Trial
+    from mwrjax.studies.trials import Trial
+
+
+def _run_plugins(given: SimpleNamespace) -> None:
+    for path in getattr(given, "plugin", ()):
+        from mwrjax.config.loading import run_file
+
+        run_file(path)
 
 
 def _start(given: SimpleNamespace) -> None:
@@ -26,8 +33,7 @@ def _start(given: SimpleNamespace) -> None:
         if not given.coordinator or given.host_index >= given.hosts:
             raise UserError("Several hosts need --coordinator=ADDRESS:PORT and a --host_index below --hosts.")
         runtime.join_hosts(given.coordinator, given.hosts, given.host_index)
-    if getattr(given, "plugin", None):
-        run_file(given.plugin)
+    _run_plugins(given)
 
 
 def _fields_of(kind: type, given: SimpleNamespace) -> dict[str, Any]:
@@ -48,45 +54,90 @@ def _close(conclusion: str, detail: str, folder: Path, file: Any = None) -> None
     print(f"{conclusion}. {detail}\nReport: {folder / 'report.html'}", file=file)
 
 
-def train(given: SimpleNamespace) -> None:
-    config = resolved(given.config, given.overrides)
+def _config_name(given: SimpleNamespace) -> str:
+    if not (given.config or given.continue_from):
+        raise UserError("This command needs --config: a shipped name such as ms_informer, or a file.")
+    return given.config or str(given.continue_from / "config.json")
+
+
+def list_keys(given: SimpleNamespace) -> None:
+    """For --helpfull: the keys of the given config, of a sweep's first trial, or else of the three main configs."""
+    _run_plugins(given)
+    from mwrjax.components import settings
+    from mwrjax.config.loading import load_config, resolved
+    from mwrjax.studies.trials import plan_trials
+
+    for name in [given.config] if given.config else ["ms_informer", "cnn1d", "ccla"]:
+        loaded = load_config(name)
+        sweeps = loaded.task == "sweep"
+        config = plan_trials(loaded, given.overrides, False)[0].config if sweeps else resolved(loaded, given.overrides)
+        print(f"\nThe keys of --config={name}:")
+        for each in settings(config):
+            print(f"  --config.{each.path}={each.value}".replace(", ", ","))
+            print(textwrap.indent(textwrap.fill(each.help, 94), " " * 6))
+
+
+def train(given: SimpleNamespace) -> int:
     _start(given)
     import jax
 
+    from mwrjax import runtime
+    from mwrjax.config.loading import resolved
+    from mwrjax.tasks.train import Logging
     from mwrjax.tasks.train import train as train_run
-    from mwrjax.training.journal import FolderJournal
 
-    journal = FolderJournal(given.workdir, given.checkpoint_seconds, given.tensorboard)
+    config = resolved(_config_name(given), given.overrides)
+    print(f"Training on {runtime.devices_in_words()}.", file=sys.stderr)
     tracing = jax.profiler.ProfileOptions()
     tracing.python_tracer_level = 0  # Python calls would bury the steps
     with jax.profiler.trace(given.profile, profiler_options=tracing) if given.profile else contextlib.nullcontext():
-        train_run(config, _inputs(given), journal)
-    if journal.writes:
-        report(given)
+        results = train_run(config, _inputs(given), given.workdir, Logging(given.checkpoint_seconds, given.tensorboard))
+    if jax.process_index() == 0:
+        _report(given.workdir)
+    return results.get("exit_status", 0)
+
+
+def _report(folder: Path) -> None:
+    from mwrjax.reports.sweep import write_sweep_report
+    from mwrjax.reports.training import write_run_report
+    from mwrjax.studies.sweep_folder import is_sweep
+
+    _close(*(write_sweep_report if is_sweep(folder) else write_run_report)(folder), folder)
 
 
 def report(given: SimpleNamespace) -> None:
-    from mwrjax.experiments.sweep_folder import is_sweep
-    from mwrjax.reports.sweep import write_sweep_report
-    from mwrjax.reports.training import write_run_report
-
-    _close(*(write_sweep_report if is_sweep(given.workdir) else write_run_report)(given.workdir), given.workdir)
+    _run_plugins(given)
+    _report(given.workdir)
 
 
-def predict(given: SimpleNamespace) -> None:
+def evaluate(given: SimpleNamespace) -> int:
     _start(given)
-    from mwrjax.tasks.classify.run import predict_file
+    from mwrjax.reports.detection import write_detection_report
+    from mwrjax.reports.training import write_evaluation_report
+    from mwrjax.tasks.evaluation import evaluate_run
 
-    labels, prediction = predict_file(
-        given.workdir, given.input, given.output, _options(given), given.speed_m_s, given.hop or 0
+    headline, status = evaluate_run(
+        given.workdir, _inputs(given), given.output, write_evaluation_report, write_detection_report
     )
+    _close(*headline, given.output)
+    return status
+
+
+def predict(given: SimpleNamespace) -> int:
+    _start(given)
+    from mwrjax.data.account import account_lines, collected_account, exit_status
+    from mwrjax.tasks.classification import predict_file
+
+    with collected_account() as account:
+        labels, prediction = predict_file(
+            given.workdir, given.input, given.output, _options(given), given.speed_m_s, given.hop or 0
+        )
     counts = collections.Counter(
         "unfamiliar" if odd else label for label, odd in zip(labels, prediction.unfamiliar, strict=True)
     )
-    print(
-        f"{len(labels):,} windows: "
-        f"{listed(f'{count:,} {label}' for label, count in counts.most_common())}.\nLabels: {given.output}"
-    )
+    summary = f"{len(labels):,} windows: {listed(f'{count:,} {label}' for label, count in counts.most_common())}."
+    print(summary, *account_lines(account), f"Labels: {given.output}", sep="\n")
+    return exit_status(account)
 
 
 def inspect(given: SimpleNamespace) -> int:
@@ -95,12 +146,12 @@ def inspect(given: SimpleNamespace) -> int:
     return inspection.inspect(vars(given), _options(given), lambda: _start(given))
 
 
-def detect(given: SimpleNamespace) -> None:
+def detect(given: SimpleNamespace) -> int:
     _start(given)
     from mwrjax.files import refuse_overwriting
     from mwrjax.reports.detection import write_detection_report
-    from mwrjax.tasks.detect.detector import load_detector
-    from mwrjax.tasks.detect.run import detect_file
+    from mwrjax.runs.models import load_detector
+    from mwrjax.tasks.detection import detect_file
 
     def announce(alarms: bytes) -> None:
         sys.stdout.buffer.write(alarms)
@@ -108,24 +159,35 @@ def detect(given: SimpleNamespace) -> None:
 
     refuse_overwriting([given.output / "report.html"], [given.workdir / "report.html"])
     detector = load_detector(given.workdir)
-    found = detect_file(detector, given.input, given.output, given.events, _options(given), announce)
-    _close(*write_detection_report(given.output, found), given.output, sys.stderr if str(given.input) == "-" else None)
+    found = detect_file(
+        detector, given.input, given.output, given.events, _options(given), announce, write_detection_report
+    )
+    _close(*found.headline, given.output, sys.stderr if str(given.input) == "-" else None)
+    return found.summary["exit_status"]
 
 
-def analyze(given: SimpleNamespace) -> None:
+def analyze(given: SimpleNamespace) -> int:
     _start(given)
     from mwrjax.reports.analysis import write_analysis_report
     from mwrjax.tasks.analysis import Denoising, analyze_file
 
     analysis = analyze_file(
-        given.input, given.output, _options(given), Denoising(**_fields_of(Denoising, given)), given.speed_m_s
+        given.input,
+        given.output,
+        _options(given),
+        Denoising(**_fields_of(Denoising, given)),
+        given.speed_m_s,
+        write_analysis_report,
     )
-    _close(*write_analysis_report(given.output, analysis), given.output)
+    _close(*analysis.headline, given.output)
+    return analysis.exit_status
 
 
 def simulate_rope(given: SimpleNamespace) -> None:
+    from mwrjax.data import limits
     from mwrjax.tasks.simulation import write_rope
 
+    limits.require_loadable(8 * given.windows * given.window, "the simulator")
     paths = write_rope(
         given.output,
         given.set,
@@ -147,10 +209,13 @@ def simulate_shearer(given: SimpleNamespace) -> None:
 
 def sweep(given: SimpleNamespace) -> int:
     _start(given)
-    from mwrjax.experiments import running, sweep_folder
-    from mwrjax.experiments.trials import plan_trials, shard
+    from mwrjax import runtime
+    from mwrjax.config.loading import load_config
+    from mwrjax.studies import running, sweep_folder
+    from mwrjax.studies.trials import plan_trials, shard
 
-    inputs, trials = _inputs(given), plan_trials(load_config(given.config), given.overrides, given.data is not None)
+    inputs = _inputs(given)
+    trials = plan_trials(load_config(_config_name(given)), given.overrides, given.data is not None)
     own = shard(trials, given.shard)
     if given.dry_run:
         print(*(trial.name for trial in own), sep="\n", flush=True)
@@ -162,9 +227,12 @@ def sweep(given: SimpleNamespace) -> int:
         return 0
 
     def announce(trial: "Trial") -> None:
-        print(f"Trial {own.index(trial) + 1} of {len(own)}: {trial.name}", file=sys.stderr)
+        print(
+            f"Trial {own.index(trial) + 1} of {len(own)}: {trial.name}, on {runtime.devices_in_words()}",
+            file=sys.stderr,
+        )
 
     sweep_folder.claim(given.workdir, given.config, trials, inputs)
     running.run_trials(own, inputs, given.workdir, given.tensorboard, announce)
-    report(given)
+    _report(given.workdir)
     return int(any((running.trial_folder(given.workdir, trial) / "error.txt").exists() for trial in own))

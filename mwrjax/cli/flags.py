@@ -1,23 +1,20 @@
 """Each command's flags and help. This module imports nothing heavy, so that help is immediate."""
 
 import dataclasses
-import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from absl import flags
-
-from mwrjax.messages import UserError, unknown
+from mwrjax.components import Count, NonNegative, Positive, Rule, between
 
 REQUIRED = object()
+Natural = Annotated[int, Rule("above zero", lambda value: value > 0)]
 
 
 class Flag(NamedTuple):
     name: str
-    kind: Any  # str, Path, bool, int or float (both above zero, but for _MAY_BE_ZERO), list, or a tuple of choices
+    kind: Any  # str, Path, bool, a number's annotation, list, list[Path] for one that may repeat, or a tuple of choices
     default: Any
     help: str
 
@@ -32,13 +29,15 @@ class Command:
 
 _READING = [
     Flag("channel", list, [], "The signal columns or variables to use, separated by commas, or all."),
-    Flag("rate_hz", float, None, "The sample rate. It overrules the file's own."),
+    Flag("rate_hz", Positive, None, "The sample rate. It overrules the file's own."),
     Flag("sheet", str, "", "The sheet of a spreadsheet."),
     Flag("encoding", str, "", "The text encoding, such as gb18030 or cp1252. By default, it is detected."),
     Flag("decimal", ("point", "comma"), None, "The decimal mark, where the file leaves it open."),
-    Flag("date_order", ("dmy", "mdy"), None, "Day or month first, where the file leaves it open."),
+    Flag("date_order", ("dmy", "mdy", "ymd"), None, "The order of day, month and year, where the file leaves it open."),
 ]
-_PLUGIN = Flag("plugin", Path, None, "A Python file of your own that registers encoders or augmentations. It is run.")
+_PLUGIN = Flag(
+    "plugin", list[Path], None, "A Python file that registers components of your own. It is run. May repeat."
+)
 _RUN = [Flag("workdir", Path, REQUIRED, "The run folder that mwrjax train made."), _PLUGIN]
 _LABELS = [
     Flag("label_column", str, "", "A column that marks faulty rows with 1."),
@@ -47,14 +46,16 @@ _LABELS = [
     ),
 ]
 _OUTPUT = Flag("output", Path, REQUIRED, "The folder to write to.")
-_SEED = Flag("seed", int, 0, "The random seed.")
+_SEED = Flag("seed", Count, 0, "The random seed.")
+_FLAWS = Flag("flaws", Path, None, "A table of position_m and label, which makes --data whole rope passes.")
 _TRAINING = [
-    Flag("config", str, REQUIRED, "A shipped name or a .py file, optionally with :variant."),
+    Flag("config", str, None, "A shipped name or a .py file, optionally with :variant, or a run's config.json."),
     Flag("workdir", Path, REQUIRED, "The folder to write to. The same command resumes there."),
-    Flag("data", Path, None, "The training data. Without it, the built-in simulator is used."),
+    Flag("data", Path, None, "The training data. Without it, the config's data set is used: a simulator."),
     Flag("test_data", Path, None, "Test data. With it, no test part is carved out of --data."),
-    Flag("flaws", Path, None, "A table of position_m and label, which makes --data whole rope passes."),
+    _FLAWS,
     Flag("pretrained", Path, None, "A run whose encoder takes the place of pre-training."),
+    Flag("continue_from", Path, None, "A finished run to train further. Its config is the default of --config."),
     *_LABELS,
     *_READING,
     _PLUGIN,
@@ -67,13 +68,18 @@ COMMANDS = {
         "mwrjax train --config=ms_informer --data=manifest.csv --workdir=runs/rope --config.data.labels_per_class=10",
         [
             *_TRAINING,
-            Flag("checkpoint_seconds", float, 30.0, "The time between checkpoints."),
+            Flag("checkpoint_seconds", NonNegative, 30.0, "The time between checkpoints."),
             Flag("profile", Path, None, "A folder for a profiler trace of the run."),
             Flag("coordinator", str, "", "For several hosts: the first host's ADDRESS:PORT."),
-            Flag("hosts", int, 1, "The number of hosts."),
-            Flag("host_index", int, 0, "This host's number, from 0."),
+            Flag("hosts", Natural, 1, "The number of hosts."),
+            Flag("host_index", Count, 0, "This host's number, from 0."),
         ],
         takes_config=True,
+    ),
+    "evaluate": Command(
+        "Score a run on other labelled data, with the figures of train.",
+        "mwrjax evaluate --workdir=runs/rope --data=other_rig.csv --output=out",
+        [*_RUN, Flag("data", Path, REQUIRED, "The labelled data."), _OUTPUT, _FLAWS, *_LABELS, *_READING],
     ),
     "predict": Command(
         "Label each window of a recording, a folder, a manifest or a file of windows.",
@@ -82,8 +88,8 @@ COMMANDS = {
             *_RUN,
             Flag("input", Path, REQUIRED, "What to label."),
             Flag("output", Path, REQUIRED, "The CSV file to write."),
-            Flag("hop", int, None, "The samples from one window to the next. By default, a whole window."),
-            Flag("speed_m_s", float, None, "The rope speed, if it differs from the training data's."),
+            Flag("hop", Natural, None, "The samples from one window to the next. By default, a whole window."),
+            Flag("speed_m_s", Positive, None, "The rope speed, if it differs from the training data's."),
             *_READING,
         ],
     ),
@@ -96,10 +102,10 @@ COMMANDS = {
             _PLUGIN,
             Flag("input", Path, REQUIRED, "The pass, or - for a live stream on standard input."),
             _OUTPUT,
-            Flag("diameter_mm", float, None, "The rope's diameter. Required with --workdir."),
-            Flag("speed_m_s", float, None, "The rope speed. Not needed with a distance or encoder column."),
-            Flag("metres_per_count", float, None, "The unit of an encoder column."),
-            Flag("length_m", float, None, "The length that the pass should cover."),
+            Flag("diameter_mm", Positive, None, "The rope's diameter. Required with --workdir."),
+            Flag("speed_m_s", Positive, None, "The rope speed. Not needed with a distance or encoder column."),
+            Flag("metres_per_count", Positive, None, "The unit of an encoder column."),
+            Flag("length_m", Positive, None, "The length that the pass should cover."),
             Flag("exclude", str, "", "Zones to leave out, such as splices, in metres: 0..2.5,410..418."),
             Flag("confirmed", Path, None, "A table of position_m and broken_wires that were counted by eye."),
             Flag(
@@ -110,17 +116,18 @@ COMMANDS = {
                 "By default, the strictest.",
             ),
             Flag("construction", str, "", "Strands x wires in each, such as 6x7 or 6x19."),
-            Flag("wires", int, None, "The wires in a six-strand rope, in place of --construction: 114 is a 6x19."),
-            Flag("wire_area", float, None, "One outer wire's share of the metallic area, in percent."),
-            Flag("lay_length_mm", float, None, "The lay length, for rules that count in one."),
+            Flag("wires", Natural, None, "The wires in a six-strand rope, in place of --construction: 114 is a 6x19."),
+            Flag("wire_area", Positive, None, "One outer wire's share of the metallic area, in percent."),
+            Flag("lay_length_mm", Positive, None, "The lay length, for rules that count in one."),
             *(
-                Flag(f"limit_{length}", int, None, f"Your own limit: the broken wires in {text} that reach it.")
+                Flag(f"limit_{length}", Natural, None, f"Your own limit: the broken wires in {text} that reach it.")
                 for length, text in (("6d", "6d"), ("30d", "30d"), ("lay", "one lay length"))
             ),
             Flag("lma_channel", str, "", "The column of area loss, in percent. One named LMA is found without this."),
-            Flag("limit_lma", float, 10.0, "The area loss that reaches the criterion, in percent."),
-            Flag("gain", float, None, "The gain of this pass over the training pass. By default, it is measured."),
-            Flag("reference_m", float, None, "Where one reference wire lies. It shows the gain, and is no flaw."),
+            Flag("limit_lma", Positive, 10.0, "The area loss that reaches the criterion, in percent."),
+            Flag("sound_m", NonNegative, None, "Where the rope is known to be sound: the area loss is zeroed there."),
+            Flag("gain", Positive, None, "The gain of this pass over the training pass. By default, it is measured."),
+            Flag("reference_m", Positive, None, "Where one reference wire lies. It shows the gain, and is no flaw."),
             Flag("broken_wires", str, "", "Each class's count where its name does not tell, as in kink=2,clean=0."),
             Flag("baseline", Path, None, "The output folder of an earlier inspection of this rope."),
             *(Flag(name, str, "", f"For the record: the {name}.") for name in ("rope", "site", "instrument")),
@@ -133,7 +140,7 @@ COMMANDS = {
         "Score telemetry row by row, merge alarms into events and name the channels to blame.",
         "mwrjax detect --workdir=runs/shearer --input=today.csv --output=out",
         [
-            _RUN[0],
+            *_RUN,
             Flag("input", Path, REQUIRED, "A table, a folder of tables, or - for a live stream on standard input."),
             _OUTPUT,
             *_LABELS,
@@ -146,10 +153,10 @@ COMMANDS = {
         [
             Flag("input", Path, REQUIRED, "The recording."),
             _OUTPUT,
-            Flag("speed_m_s", float, None, "The rope speed, to give the strand wave's length."),
+            Flag("speed_m_s", Positive, None, "The rope speed, to give the strand wave's length."),
             Flag("wavelet", str, "haar", "Any discrete wavelet of PyWavelets."),
-            Flag("level", int, 12, "The wavelet levels."),
-            Flag("record", int, 8000, "The samples that are denoised and described together."),
+            Flag("level", Natural, 12, "The wavelet levels."),
+            Flag("record", Natural, 8000, "The samples that are denoised and described together."),
             *_READING,
         ],
     ),
@@ -165,10 +172,10 @@ COMMANDS = {
                 "The MS-Informer paper's set A, B or C, or the 1D-CNN paper's six types.",
             ),
             Flag("sensor", ("hall", "coil"), None, "By default, the paper's own."),
-            Flag("windows", int, 6400, "The windows, for training and test together."),
-            Flag("window", int, 1024, "The samples in a window."),
-            Flag("length_m", float, 100.0, "The length of the pass."),
-            Flag("flaws", int, 20, "The flaws in the pass."),
+            Flag("windows", Annotated[int, between(1, 500_000)], 6400, "The windows, for training and test together."),
+            Flag("window", Annotated[int, between(1, 65_536)], 1024, "The samples in a window."),
+            Flag("length_m", Annotated[Positive, between(0, 50_000)], 100.0, "The length of the pass."),
+            Flag("flaws", Annotated[int, between(0, 100_000)], 20, "The flaws in the pass."),
             _SEED,
         ],
     ),
@@ -178,8 +185,8 @@ COMMANDS = {
         [
             _OUTPUT,
             Flag("face", ("first", "second"), "first", "The mining face."),
-            Flag("rows", int, 100_000, "The rows in each file."),
-            Flag("faults", int, 12, "The faults."),
+            Flag("rows", Annotated[int, between(1, 5_000_000)], 100_000, "The rows in each file."),
+            Flag("faults", Annotated[int, between(0, 100_000)], 12, "The faults."),
             _SEED,
         ],
     ),
@@ -193,9 +200,8 @@ COMMANDS = {
         ],
         takes_config=True,
     ),
-    "report": Command("Write the report of a run or a sweep again.", "mwrjax report --workdir=runs/rope", [_RUN[0]]),
+    "report": Command("Write the report of a run or a sweep again.", "mwrjax report --workdir=runs/rope", _RUN),
 }
-_MAY_BE_ZERO = ("seed", "host_index", "flaws", "faults", "checkpoint_seconds")
 
 
 def overview() -> str:
@@ -204,7 +210,7 @@ def overview() -> str:
         [
             "Finds damage in mine wire ropes and coal shearers from sensor signals.",
             "",
-            "mwrjax COMMAND --help shows a command's flags.",
+            "mwrjax COMMAND --help shows a command's flags, and mwrjax --version the version.",
             *lines,
         ]
     )
@@ -221,54 +227,7 @@ def help_text(name: str) -> str:
                 flag.help + choices + default, 100, initial_indent=f"  --{flag.name:<20}", subsequent_indent=" " * 24
             )
         )
-    return "\n".join(lines + [f"  --{'config.KEY=VALUE':<20}Overrides one key of the config."] * command.takes_config)
-
-
-def _define(flag: Flag, values: flags.FlagValues) -> None:
-    default = None if flag.default is REQUIRED else flag.default
-    if isinstance(flag.kind, tuple):
-        flags.DEFINE_enum(flag.name, default, flag.kind, flag.help, values, case_sensitive=False)
-    else:
-        definers: dict[type, Any] = {
-            bool: flags.DEFINE_bool,
-            int: flags.DEFINE_integer,
-            float: flags.DEFINE_float,
-            list: flags.DEFINE_list,
-        }
-        definers.get(flag.kind, flags.DEFINE_string)(flag.name, default, flag.help, flag_values=values)
-
-
-def _checked(flag: Flag, value: Any, command: str) -> Any:
-    if flag.default is REQUIRED and value in (None, ""):
-        raise UserError(f"mwrjax {command} needs --{flag.name}. {flag.help}")
-    if value is not None and flag.kind in (int, float):
-        may_be_zero = flag.name in _MAY_BE_ZERO
-        if not (0 < value < math.inf or (may_be_zero and value == 0)):
-            raise UserError(f"--{flag.name} must be {'zero or more' if may_be_zero else 'above zero'}, not {value}.")
-    if flag.kind is Path and value == "":  # most likely an unset shell variable, which must not mean "no data"
-        raise UserError(f"--{flag.name} is empty: give a path.")
-    return Path(value).expanduser() if flag.kind is Path and value else value
-
-
-def parse(name: str, arguments: Sequence[str]) -> SimpleNamespace:
-    """The command's flags as attributes, with the `--config.KEY` flags in `overrides`."""
-    command, values, overrides, plain, rest = COMMANDS[name], flags.FlagValues(), {}, [], iter(arguments)
-    for argument in rest:
-        if command.takes_config and argument.startswith("--config."):
-            key, equals, value = argument.removeprefix("--config.").partition("=")
-            overrides[key] = value if equals else next(rest, "")
-        else:
-            plain.append(argument)
-    for flag in command.flags:
-        _define(flag, values)
-    try:
-        _, *stray = values([name, *plain])
-    except flags.UnrecognizedFlagError as error:
-        raise unknown("flag", f"--{error.flagname}", (f"--{flag.name}" for flag in command.flags)) from None
-    except flags.Error as error:
-        raise UserError(f"{error}: see mwrjax {name} --help.") from None
-    if stray:
-        raise UserError(f"Unexpected argument {stray[0]!r}: flags are written as --name=value.")
-    return SimpleNamespace(
-        overrides=overrides, **{flag.name: _checked(flag, values[flag.name].value, name) for flag in command.flags}
-    )
+    lines += [
+        f"  --{'config.KEY=VALUE':<20}Overrides one key of the config. --helpfull lists them."
+    ] * command.takes_config
+    return "\n".join([*lines, f"  --{'flagfile':<20}A file of flags, one on each line. JAX's --jax_ flags work too."])

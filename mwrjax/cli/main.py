@@ -7,10 +7,13 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+import mwrjax
 from mwrjax.cli import flags
+from mwrjax.cli.parsing import parse
 from mwrjax.messages import UserError, logger, unknown
 
 MISTAKE, INTERRUPTED = 2, 130
+_HELP = {"--help", "-h", "--helpshort", "--helpfull"}
 
 
 class _Notices(logging.Handler):
@@ -27,8 +30,11 @@ class _Notices(logging.Handler):
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
-    wants_help = bool({"--help", "-h", "--helpfull"} & set(arguments))
-    if not arguments or arguments[0] in ("--help", "-h", "help"):
+    wants_help = bool(_HELP & set(arguments))
+    if "--version" in arguments:
+        print(f"mwrjax {mwrjax.__version__}")
+        return 0
+    if not arguments or arguments[0] in (*_HELP, "help"):
         print(flags.overview())
         return 0
     words = 2 if arguments[0] == "simulate" else 1
@@ -36,10 +42,14 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if wants_help and (name in flags.COMMANDS or words == 2):
         names = [name] if name in flags.COMMANDS else [each for each in flags.COMMANDS if each.startswith("simulate")]
         print(*map(flags.help_text, names), sep="\n\n")
+        if "--helpfull" in arguments and flags.COMMANDS[names[0]].takes_config:
+            from mwrjax.cli.commands import list_keys
+
+            list_keys(parse(name, [argument for argument in arguments[1:] if argument not in _HELP], lenient=True))
         return 0
     if name not in flags.COMMANDS:
         raise unknown("command", name, flags.COMMANDS)
-    given = flags.parse(name, arguments[words:])
+    given = parse(name, arguments[words:])
     from mwrjax.cli import commands
 
     return getattr(commands, name.replace(" ", "_"))(given) or 0

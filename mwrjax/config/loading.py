@@ -1,17 +1,18 @@
-"""From a shipped name or a file, plus overrides, to a config."""
+"""From a shipped name or a file, plus overrides, to a checked config."""
 
-import ast
+import hashlib
 import inspect
 import re
 import runpy
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from mwrjax.config import Settings, flattened
-from mwrjax.config.checks import check_values
+from mwrjax.components import REGISTRIES, flattened, parse, settings, values_of
+from mwrjax.config.tasks import FORMAT_VERSION, TASKS, nested, read_stored, stored_config
 from mwrjax.messages import UserError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
@@ -23,20 +24,55 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def run_file(path: Path) -> dict[str, Any]:
-    """Runs a Python file that the user named, and returns what it defines."""
+    """Runs the user's Python file at `path`, and returns what it defines. What it registers is marked with its hash."""
     if not path.is_file():
         raise UserError(f"{path} does not exist: check the path.")
+    before = {(kind, name): entry for kind, registry in REGISTRIES.items() for name, entry in registry.items()}
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
     try:
-        return runpy.run_path(str(path))
+        defined = runpy.run_path(str(path))
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"{path} failed with {type(error).__name__}: {error}") from None
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f" in line {lines[-1]}" if lines else ""
+        raise UserError(f"{path} failed{where} with {type(error).__name__}: {error}") from None
+    for kind, registry in REGISTRIES.items():
+        for name, entry in registry.items():
+            if entry is not before.get((kind, name)):
+                entry.source = entry.source or digest
+    return defined
+
+
+def own_code(config: Any) -> dict[str, str]:
+    """For each component from a user's file that the `config` trains with, that file's SHA-256."""
+    chosen = [(each.choice.kind, each.choice.name) for each in settings(config) if each.choice]
+    for path, value in values_of(config).items():
+        if path.endswith((".augmentations", ".pairing")):
+            names = re.split("[+/]", value) if isinstance(value, str) else value
+            chosen += [("augmentation", name) for name in names]
+    entries = {f"{kind} {name}": REGISTRIES[kind].get(name) for kind, name in chosen}
+    return {name: entry.source for name, entry in entries.items() if entry and entry.source}
+
+
+def editable(config: Any) -> ConfigDict:
+    """A resolved `config` as one that can be changed."""
+    return ConfigDict(nested(values_of(config)))
 
 
 def load_config(spec: str) -> ConfigDict:
-    """ "NAME", "NAME:variant", "file.py" or "file.py:variant", as a config that can still be changed."""
-    name, variant = re.fullmatch(r"(.*?)(?::(\w*))?", spec).groups("")  # type: ignore[union-attr]
+    """A config that can still be changed.
+
+    Args:
+        spec: A shipped name, a Python file with a `get_config`, or a run's config.json. Text after a colon, as in
+            `ms_informer:paper` or `mine.py:res=224`, is the argument of `get_config`.
+    """
+    name, variant = re.fullmatch(r"(.*?\.(?:py|json)|[^:]*)(?::(.*))?", str(spec), re.DOTALL).groups("")  # type: ignore[union-attr]
+    if name.endswith(".json"):
+        header, values = read_stored(Path(name))
+        older = header["format_version"] < FORMAT_VERSION  # those also held keys that nothing read
+        values = values_of(stored_config(values)) if older else values
+        return ConfigDict(nested({key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}))
     shipped = shipped_configs()
     if name not in shipped and not name.endswith(".py"):
         raise unknown("config", name, shipped)
@@ -52,45 +88,40 @@ def load_config(spec: str) -> ConfigDict:
     return config
 
 
-def _typed(key: str, value: Any, kind: type) -> Any:
-    """A flag's text, or a Python value, as the type that the key has."""
-    given = value
-    if isinstance(value, str) and kind is not str:
-        try:
-            value = ast.literal_eval(value.capitalize() if value.lower() in ("true", "false", "none") else value)
-        except (ValueError, SyntaxError):
-            value = tuple(re.findall(r"[^\s,()]+", value)) if kind is tuple else value
-    value = value.item() if hasattr(value, "item") else value
-    if kind is tuple and value is not None:
-        return tuple(value) if isinstance(value, list | tuple) else (value,)
-    if (
-        kind in (int, float, bool)
-        and isinstance(value, int | float)
-        and (kind is float or (abs(value) < 2**63 and kind(value) == value))
-    ):
-        return kind(value)
-    if value is None or kind in (type(value), type(None)):  # a stored config has lost the type of an unset key
-        return value
-    wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind, "text")
-    raise UserError(f"config.{key} must be {wanted}, not {given!r}.")
+def applied(base: ConfigDict, overrides: Mapping[str, Any]) -> tuple[Any, list[str]]:
+    """The checked and frozen config of `base` with its `overrides`, and those overrides that it has no key for."""
+    if base.task not in TASKS:
+        raise UserError("This config describes a sweep: run it with mwrjax sweep.")
+    values = flattened(base.to_dict())
+    # Another component starts from its own defaults. Only a model inherits the values that it has fields for.
+    for each in settings(stored_config(values)):
+        if each.owner not in ("", "model.name") and overrides.get(each.owner) not in (None, values.get(each.owner)):
+            values.pop(each.path, None)
+    config = parse(TASKS[base.task], values | dict(overrides))
+    found = list(settings(config))
+    keys, alternatives = {each.path for each in found}, {path for each in found for path in each.alternatives}
+    if strays := values.keys() - keys - alternatives:
+        raise unknown_key(min(strays), config)
+    config.check()
+    return config, [key for key in overrides if key not in keys]
 
 
-def resolved(config: ConfigDict | str, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """The config with its overrides applied, checked and frozen."""
-    config = load_config(config) if isinstance(config, str) else config
-    values = flattened(config.to_dict())
-    for key, value in (overrides or {}).items():
-        if key not in values:
-            raise unknown("config key", key, values)
-        *path, last = key.split(".")
-        section = config[".".join(path)] if path else config
-        values[key] = _typed(key, value, section.get_type(last))
-    check_values(values)
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        *path, last = key.split(".")
-        section = nested
-        for name in path:
-            section = section.setdefault(name, {})
-        section[last] = value
-    return Settings(nested)
+def unknown_key(key: str, config: Any) -> UserError:
+    """The refusal of a `key` that this `config` does not have."""
+    found = list(settings(config))
+    for each in found:
+        if key in each.alternatives:
+            own = [other.path for other in found if other.owner == each.path]
+            return UserError(
+                f"With {each.path}={each.value}, nothing reads config.{key}. Its keys: {', '.join(own) or 'none'}."
+            )
+    section = [each.path for each in found if each.path.split(".")[0] == key.split(".")[0]]
+    return unknown("config key", key, section or [each.path for each in found])
+
+
+def resolved(config: ConfigDict | str, overrides: Mapping[str, Any] | None = None) -> Any:
+    """A `config`, or the name of one, with its `overrides` applied, checked and frozen."""
+    result, unread = applied(load_config(config) if isinstance(config, str) else config, overrides or {})
+    if unread:
+        raise unknown_key(unread[0], result)
+    return result

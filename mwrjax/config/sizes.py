@@ -25,13 +25,8 @@ _REDUCED: dict[str, dict[str, Any]] = {
     "ccla:paper": _SHORT_TRAINING
     | {"model.widths": (16, 32, 32, 32), "train.optimizer.name": "adam", "train.optimizer.rate": 3e-3},
 }
-_SMOKE_CLASSIFIER = {
-    "simulator.windows": 140,
-    "data.window": 128,
-    "finetune.steps": 4,
-    "finetune.batch": 8,
-    "finetune.log_every": 4,
-}
+_SMOKE_ROPE = {"simulator.windows": 140, "data.window": 128}
+_SMOKE_CLASSIFIER = _SMOKE_ROPE | {"finetune.steps": 4, "finetune.batch": 8, "finetune.log_every": 4}
 _SMOKE_PRETRAINING = {"pretrain.steps": 2, "pretrain.batch": 4, "pretrain.log_every": 2}
 _SMOKE_DETECTOR = {
     "simulator.rows": 2000,
@@ -52,6 +47,8 @@ def trial(config: str, size: str) -> dict[str, Any]:
         return {"config": config} | _REDUCED.get(config, _SHORT_TRAINING if shipped.task == "detect" else {})
     if shipped.task == "detect":
         return {"config": config} | _SMOKE_DETECTOR | ({"model.widths": (4, 4)} if "widths" in shipped.model else {})
+    if shipped.task == "classical":
+        return {"config": config} | _SMOKE_ROPE
     return {"config": config} | _SMOKE_CLASSIFIER | (_SMOKE_PRETRAINING if shipped.pretrain.steps else {})
 
 

@@ -1,26 +1,34 @@
 """C-CLA, the convolutional and ConvLSTM autoencoder of its paper's section 3.3, with MSCRED's layer sizes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mwrjax.components import Rule, Share, Size
 from mwrjax.models.conv_lstm import ConvLSTM
-from mwrjax.models.convolution import Conv2D
+from mwrjax.models.layers import Conv2D
+from mwrjax.ops.modules import any_batch
 
 Images = Float[Array, "_images _height _width _channels"]
 
 KERNELS = (3, 3, 2, 2)
 STRIDES = (1, 2, 2, 2)
+Levels = Annotated[tuple[Size, ...], Rule("one to four widths", lambda widths: 0 < len(widths) <= len(KERNELS))]
 
 
 class Reconstruction(NamedTuple):
-    """What every anomaly network returns, with a row for each sequence in its run of frames."""
+    """What every anomaly network returns, with a row for each sequence in its run of frames.
 
-    error: Float[Array, "sequences ... channels"]
-    loss: Float[Array, "sequences"]
+    Args:
+        error: Zero or more. Its mean is the score, and its last axis gives each channel's blame.
+        loss: What training minimises.
+    """
+
+    error: Float[Array, "..."]
+    loss: Float[Array, "..."]
 
 
 def matrix_error(frames: Images, rebuilt: Images) -> Reconstruction:
@@ -75,15 +83,28 @@ class Decoder(nn.Module):
 
 
 class CCLA(nn.Module):
-    sequence: int
-    widths: tuple[int, ...] = (32, 64, 128, 256)
-    dropout: float = 0.5
+    """Rebuilds the last frame of each sequence in a run of frames (frames x side x side x matrices), or in a batch.
+
+    It sows the `rebuilt` frames, and what `ConvLSTM` sows. With `train=True` it needs a `dropout` stream.
+
+    Args:
+        sequence: The frames in a sequence. A run of n frames holds n - sequence + 1 sequences.
+        widths: The channels of each level.
+        dropout: The rate on each level's last hidden state.
+    """
+
+    sequence: int = 5
+    widths: Levels = (32, 64, 128, 256)
+    dropout: Share = 0.5
 
     @nn.compact
-    def __call__(self, frames: Float[Array, "frames side side matrices"]) -> Reconstruction:
-        dropout = nn.Dropout(self.dropout, deterministic=not self.has_rng("example"), rng_collection="example")
+    @any_batch(ndim=4)
+    def __call__(self, frames: Float[Array, "frames side side matrices"], train: bool = False) -> Reconstruction:
+        dropout = nn.Dropout(self.dropout, deterministic=not train)
         levels = Encoder(self.widths, name="encoder")(frames)
         hidden = [
             dropout(ConvLSTM(x.shape[-1], self.sequence, name=f"lstm_{index}")(x)) for index, x in enumerate(levels)
         ]
-        return matrix_error(frames, Decoder(self.widths, frames.shape[1], frames.shape[-1], name="decoder")(hidden))
+        rebuilt = Decoder(self.widths, frames.shape[1], frames.shape[-1], name="decoder")(hidden)
+        self.sow("intermediates", "rebuilt", rebuilt)
+        return matrix_error(frames, rebuilt)

@@ -1,4 +1,4 @@
-"""Any encoder with a class head and a projection head."""
+"""Any encoder with a class head."""
 
 from typing import NamedTuple
 
@@ -6,34 +6,20 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mwrjax.config import Settings
-from mwrjax.models.baselines.classifiers import CNN, HCAE, StackedLSTM
-from mwrjax.models.building import build
-from mwrjax.models.cnn1d import CNN1D
-from mwrjax.models.ms_informer import MSInformer
-
-ENCODERS: dict[str, type[nn.Module]] = {
-    "ms_informer": MSInformer,
-    "cnn1d": CNN1D,
-    "cnn": CNN,
-    "lstm": StackedLSTM,
-    "hcae": HCAE,
-}
-
-
-def register_encoder(name: str, encoder: type[nn.Module]) -> None:
-    """Lets `model.name` choose a module that maps one window (length x channels) to a vector."""
-    ENCODERS[name] = encoder
+from mwrjax.messages import UserError
+from mwrjax.ops.modules import any_batch, mode_of
 
 
 class Output(NamedTuple):
-    logits: Float[Array, "classes"]
-    embedding: Float[Array, "embedding"]  # the class head's last hidden layer
-    projection: Float[Array, "projection"]
-    penalty: Float[Array, ""]  # a loss of the encoder's own
+    logits: Float[Array, "*batch classes"]
+    embedding: Float[Array, "*batch embedding"]  # the class head's last hidden layer
+    features: Float[Array, "*batch features"]  # the encoder's output
+    penalty: Float[Array, "..."] | None  # a loss of the encoder's own
 
 
 class MLP(nn.Module):
+    """Dense layers of these `widths`, with GELU between them."""
+
     widths: tuple[int, ...]
 
     @nn.compact
@@ -46,11 +32,12 @@ class MLP(nn.Module):
 
 
 class RelationHead(nn.Module):
-    """RelaNet's head: a small network scores the window against a learned prototype of each class."""
+    """RelaNet's head: a small network scores the window against a learned prototype of each of the `classes`."""
 
     classes: int
 
     @nn.compact
+    @any_batch(ndim=1)
     def __call__(self, x: Float[Array, "features"]) -> tuple[Float[Array, "classes"], Float[Array, "features"]]:
         prototypes = self.param("prototypes", nn.initializers.normal(1.0), (self.classes, len(x)))
         pairs = jnp.concatenate([prototypes * x[None], jnp.abs(prototypes - x[None])], axis=-1)
@@ -58,23 +45,37 @@ class RelationHead(nn.Module):
 
 
 class Classifier(nn.Module):
-    """XLA drops whichever head a caller does not read."""
+    """Maps a window (length x channels), or a batch of them, to an `Output`.
+
+    Args:
+        encoder: Gives a vector for a window, or that and a loss of its own.
+        classes: How many logits there are.
+        hidden: The widths of the head's hidden layers.
+        relation: RelaNet's head takes the place of those layers.
+        batched: The encoder takes a batch, and not one window.
+    """
 
     encoder: nn.Module
     classes: int
-    heads: Settings
+    hidden: tuple[int, ...] = ()
+    relation: bool = False
+    batched: bool = False
+
+    @any_batch(ndim=2)
+    def _each(self, window: Float[Array, "length channels"], train: bool) -> Array | tuple[Array, Array]:
+        return self.encoder(window, **mode_of(self.encoder, train))
 
     @nn.compact
-    def __call__(self, window: Float[Array, "length channels"]) -> Output:
-        encoded = self.encoder(window)
-        features, penalty = encoded if isinstance(encoded, tuple) else (encoded, jnp.zeros(()))
-        head = (
-            RelationHead(self.classes, name="head")
-            if self.heads.relation
-            else MLP((*self.heads.hidden, self.classes), name="head")
-        )
-        return Output(*head(features), MLP(self.heads.projection, name="projection")(features)[0], penalty)
-
-
-def build_classifier(config: Settings, classes: int) -> Classifier:
-    return Classifier(build(ENCODERS, config.model), max(classes, 1), config.head)
+    def __call__(self, x: Float[Array, "*batch length channels"], train: bool = False) -> Output:
+        batch = x.shape[:-2]
+        if self.batched:
+            encoded = self.encoder(x.reshape(-1, *x.shape[-2:]), **mode_of(self.encoder, train))
+        else:
+            encoded = self._each(x, train)
+        features, penalty = encoded if isinstance(encoded, tuple) else (encoded, None)
+        if features.ndim != 1 + (self.batched or len(batch)):
+            raise UserError(f"The encoder gives an array of shape {features.shape}: pool it to a vector for a window.")
+        features = features.reshape(*batch, -1)
+        if self.relation:
+            return Output(*RelationHead(self.classes, name="head")(features), features, penalty)
+        return Output(*MLP((*self.hidden, self.classes), name="head")(features), features, penalty)

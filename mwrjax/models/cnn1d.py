@@ -1,30 +1,19 @@
 """The network of the 1D-CNN paper (its Table 3 and section 4.2)."""
 
-import itertools
+from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mwrjax.messages import choose
-from mwrjax.models.convolution import Map, narrow_conv2d
-from mwrjax.models.sequential import one_at_a_time
+from mwrjax.components import Size, Sizes
+from mwrjax.models.layers import narrow_conv_stack
+from mwrjax.ops.convolution import Map
+from mwrjax.ops.modules import any_batch
 from mwrjax.signal.features import ten_features
 
-Layer = tuple[Float[Array, "3 3 _channels _features"], Float[Array, "_features"]]  # a kernel and its bias
-
 _SUB_FRAMES = 20
-
-
-class ConvWeights(nn.Module):
-    channels: int
-    features: int
-
-    @nn.compact
-    def __call__(self) -> Layer:
-        kernel = self.param("kernel", nn.initializers.he_normal(), (3, 3, self.channels, self.features))
-        return kernel, self.param("bias", nn.initializers.zeros, (self.features,))
 
 
 def as_matrix(window: Float[Array, "length channels"], fold: int) -> Map:
@@ -50,38 +39,40 @@ def max_pool(x: Map) -> Map:
     return jnp.maximum(pairs[:, :-1], pairs[:, 1:])
 
 
-READOUTS = {
-    "flatten": jnp.ravel,
-    "mean_max": lambda x: jnp.concatenate([x.mean(0), x.max(0)]).ravel(),  # the same wherever the flaw lies
-}
+def mean_max(x: Map) -> Float[Array, "features"]:
+    """Over time, so that it is the same wherever the flaw lies."""
+    return jnp.concatenate([x.mean(0), x.max(0)]).ravel()
 
 
 class CNN1D(nn.Module):
-    input: str = "samples"
-    fold: int = 5
-    widths: tuple[int, ...] = (8, 16, 32, 32)
-    pool: str = "average"
-    readout: str = "flatten"
-    dense: tuple[int, ...] = (512, 128)
+    """Maps a window (length x channels), or a batch of them, to an embedding. The defaults are the paper's.
+
+    Args:
+        input: samples, or features for the ten features of each of 20 sub-frames.
+        fold: The columns of the matrix that the samples are folded into.
+        widths: The channels of each 3 x 3 convolution.
+        pool: average as in Table 3, or max as in the text.
+        readout: flatten, or mean_max to pool over time.
+        dense: The widths of the dense layers.
+    """
+
+    input: Literal["samples", "features"] = "samples"
+    fold: Size = 5
+    widths: Sizes = (8, 16, 32, 32)
+    pool: Literal["average", "max"] = "average"
+    readout: Literal["flatten", "mean_max"] = "flatten"
+    dense: tuple[Size, ...] = (512, 128)
 
     @nn.compact
+    @any_batch(ndim=2)
     def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
-        x = choose("model.input", self.input, {"samples": as_matrix, "features": as_features})(window, self.fold)
-        pool = choose("model.pool", self.pool, {"average": average_pool, "max": max_pool})
-        readout = choose("model.readout", self.readout, READOUTS)
-
-        def convolved(weights: list[Layer], x: Map) -> Array:
-            columns = x.shape[1]
-            unread = columns % 2 if pool is average_pool else 0
-            for layer, (kernel, bias) in enumerate(weights, start=1):
-                kept = columns - unread if layer == len(weights) else columns
-                x = nn.relu(narrow_conv2d(x, kernel, kept) + bias[None, None])  # Eq. 17 and 18
-            return readout(pool(x))
-
-        sizes = itertools.pairwise((x.shape[2], *self.widths))
-        weights = [ConvWeights(*size, name=f"conv_{index}")() for index, size in enumerate(sizes)]
-        # The dense layer on a flattened map is too large to fetch for each window, so it needs a batch.
-        x = (one_at_a_time(convolved) if self.readout == "flatten" else convolved)(weights, x)
+        x = {"samples": as_matrix, "features": as_features}[self.input](window, self.fold)
+        pool = {"average": average_pool, "max": max_pool}[self.pool]
+        readout = {"flatten": jnp.ravel, "mean_max": mean_max}[self.readout]
+        unread = x.shape[1] % 2 if self.pool == "average" else 0
+        x = narrow_conv_stack(
+            x, self.widths, lambda x: readout(pool(x)), unread, self.readout == "flatten"
+        )  # Eq. 17, 18
         for index, width in enumerate(self.dense):
             x = nn.relu(nn.Dense(width, name=f"dense_{index}")(x))
         return x

@@ -3,12 +3,11 @@
 import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from mwrjax.models.convolution import Conv2D, conv2d
+from mwrjax.models.layers import Conv2D
+from mwrjax.ops.convolution import conv2d
 
 
 def lstm_update(cell: Float[Array, "... width"], gates: Float[Array, "... gates"]) -> tuple[Array, Array]:
@@ -23,7 +22,11 @@ def _sigmoid(x: Array) -> Array:
 
 
 class ConvLSTM(nn.Module):
-    """Neighbouring sequences share all frames but one, so each frame's input convolution is done once."""
+    """Neighbouring sequences share all frames but one, so each frame's input convolution is done once.
+
+    It has `features` channels and a kernel of `size`, and reads `sequence` frames. For each of those steps it sows
+    the `cell` and `hidden` states of every sequence.
+    """
 
     features: int
     sequence: int
@@ -42,12 +45,13 @@ class ConvLSTM(nn.Module):
         pixels, gates = math.prod(frames.shape[1:3]), 4 * self.features
         drives = drives.reshape(-1, gates)  # XLA vectorises the gates of a plain matrix, and not of images
 
-        def step(state: tuple[Array, Array], offset: Array | np.ndarray) -> tuple[tuple[Array, Array], None]:
-            drive = jax.lax.dynamic_slice_in_dim(drives, offset * pixels, count * pixels)
-            recurrent = conv2d(state[1].reshape(count, *frames.shape[1:3], -1), kernel)
-            return lstm_update(state[0], drive + recurrent.reshape(-1, gates)), None
-
-        zero = jnp.zeros((1, self.features), drives.dtype)
-        first = lstm_update(zero, drives[: count * pixels])  # a zero state needs no convolution
-        hidden = jax.lax.scan(step, first, np.arange(1, self.sequence), unroll=True)[0][1]
-        return hidden.reshape(count, *frames.shape[1:3], -1)
+        images, cell = (count, *frames.shape[1:3], -1), jnp.zeros((1, self.features), drives.dtype)
+        hidden = None  # a zero state needs no convolution
+        for step in range(self.sequence):
+            drive = drives[step * pixels : (step + count) * pixels]
+            recurrent = drive if hidden is None else drive + conv2d(hidden, kernel).reshape(-1, gates)
+            cell, flat = lstm_update(cell, recurrent)
+            hidden = flat.reshape(images)
+            self.sow("intermediates", "cell", cell.reshape(images))
+            self.sow("intermediates", "hidden", hidden)
+        return flat.reshape(images)

@@ -1,14 +1,18 @@
 """The MS-Informer encoder (the paper's section 2.5 and Table 1)."""
 
+from typing import Literal
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mwrjax.messages import UserError, choose
-from mwrjax.models.attention import BRANCH_INIT, KeySample, SelfAttention, Tokens
-from mwrjax.models.convolution import Conv1D, conv1d
-
-POOLS = {"mean": (jnp.mean,), "mean_max": (jnp.mean, jnp.max)}
+from mwrjax.components import Depth, Size, Sizes
+from mwrjax.messages import UserError
+from mwrjax.models.attention import BRANCH_INIT, SelfAttention
+from mwrjax.models.layers import Conv1D
+from mwrjax.ops.attention import KeySample, Tokens
+from mwrjax.ops.convolution import conv1d
+from mwrjax.ops.modules import any_batch
 
 
 class MultiScaleConv(nn.Module):
@@ -66,26 +70,49 @@ class Distil(nn.Module):
 
 
 class MSInformer(nn.Module):
-    width: int = 64
-    kernels: tuple[int, ...] = (1, 3, 3, 5)
-    separable: int = 2
-    stride: int = 1
-    halvings: int = 0  # stride-2 convolutions that fuse the branches, in place of Eq. 15's 1 x 1
-    layers: int = 2
-    heads: int = 4
-    feed_forward: int = 128
-    attention: str = "probsparse"
-    key_sample: str = "shared"
-    factor: int = 5
-    distil: bool = False
-    pooling: str = "mean"
+    """Maps a window (length x channels), or a batch of them, to an embedding. The defaults are the paper's.
 
-    @nn.compact
-    def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
+    It sows the last layer's `tokens`, and what `SelfAttention` sows.
+
+    Args:
+        width: The features of a token.
+        kernels: The kernel size of each branch of the multi-scale block.
+        separable: How many of the last branches are depthwise separable.
+        stride: The stride of the branches.
+        halvings: Stride-2 convolutions that fuse the branches, in place of Eq. 15's 1 x 1.
+        layers: The encoder layers.
+        heads: The attention heads.
+        feed_forward: The hidden width of a layer's feed-forward block.
+        attention: probsparse or full.
+        key_sample: ProbSparse's sample of keys: shared by all queries, per_query, or exact for all keys.
+        factor: ProbSparse samples factor * ceil(ln length) keys, and keeps as many queries active.
+        distil: Halves the tokens between layers (Eq. 14).
+        pooling: Over the tokens: mean, or mean_max for both.
+    """
+
+    width: Size = 64
+    kernels: Sizes = (1, 3, 3, 5)
+    separable: Depth = 2
+    stride: Size = 1
+    halvings: Depth = 0
+    layers: Depth = 2
+    heads: Size = 4
+    feed_forward: Size = 128
+    attention: Literal["probsparse", "full"] = "probsparse"
+    key_sample: Literal["shared", "per_query", "exact"] = "shared"
+    factor: Size = 5
+    distil: bool = False
+    pooling: Literal["mean", "mean_max"] = "mean"
+
+    def __post_init__(self) -> None:
         if self.width % self.heads:
             raise UserError(f"model.width ({self.width}) must be a multiple of model.heads ({self.heads}).")
-        sparse = choose("model.attention", self.attention, {"probsparse": True, "full": False})
-        layer_sizes = self.heads, self.feed_forward, sparse, self.key_sample, self.factor
+        super().__post_init__()
+
+    @nn.compact
+    @any_batch(ndim=2)
+    def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
+        sparse = {"probsparse": True, "full": False}[self.attention]
         x = MultiScaleConv(self.width, self.kernels, self.separable, self.stride, name="stem")(window)
         if not self.halvings:
             x = nn.Dense(self.width, name="fuse")(x)
@@ -94,6 +121,9 @@ class MSInformer(nn.Module):
         for index in range(self.layers):
             if self.distil and index:
                 x = Distil(name=f"distil_{index}")(x)
-            x = InformerLayer(*layer_sizes, name=f"layer_{index}")(x)
+            x = InformerLayer(
+                self.heads, self.feed_forward, sparse, self.key_sample, self.factor, name=f"layer_{index}"
+            )(x)
+        self.sow("intermediates", "tokens", x)
         # Table 1's average pool before the global mean changes nothing, so it is left out.
-        return jnp.concatenate([pool(x, axis=0) for pool in choose("model.pooling", self.pooling, POOLS)])
+        return x.mean(0) if self.pooling == "mean" else jnp.concatenate([x.mean(0), x.max(0)])

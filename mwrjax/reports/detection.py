@@ -9,10 +9,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from mwrjax.data.account import account_lines
 from mwrjax.data.cells import SECOND
 from mwrjax.data.telemetry import time_texts
+from mwrjax.detect.scoring import CloseUp, Detection, event_columns
 from mwrjax.reports import page
 from mwrjax.reports.figures import GREY, RED, draw_trace, figure, logarithmic
 from mwrjax.reports.page import Block
-from mwrjax.tasks.detect.scoring import CloseUp, Detection, event_columns
 
 _FIGURES = {
     "average_precision": "Average precision",

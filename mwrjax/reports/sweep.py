@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from mwrjax.experiments.statistics import ResultTable, by_cell, main_figure, result_tables
-from mwrjax.experiments.sweep_folder import SweepResults, gather
 from mwrjax.files import read_json, write_text
 from mwrjax.messages import listed
 from mwrjax.reports import page
 from mwrjax.reports.classification import draw_decision_surface
 from mwrjax.reports.figures import class_colours, figure, legend
 from mwrjax.reports.page import Block
-from mwrjax.training.run_folder import read_arrays
+from mwrjax.runs.folder import read_arrays
+from mwrjax.studies.statistics import ResultTable, by_cell, main_figure, result_tables
+from mwrjax.studies.sweep_folder import SweepResults, gather
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "[": "{[}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {mark: "\\" + mark for mark in "&%$#_{}"}

@@ -4,45 +4,58 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mwrjax.config import flattened
+from mwrjax.components import flattened
+from mwrjax.data.account import account_lines
 from mwrjax.files import read_json
 from mwrjax.reports import classification, page
 from mwrjax.reports.detection import evaluation_blocks
 from mwrjax.reports.figures import BLUE, GREY, RED, class_colours, figure, legend
 from mwrjax.reports.page import Block
-from mwrjax.training import run_folder
-from mwrjax.training.journal import read_metrics
+from mwrjax.runs import folder as run_folder
+from mwrjax.runs.logs import read_metrics
 
-_STAGE_TITLES = {"pretrain": "Pre-training (NT-Xent)", "finetune": "Fine-tuning", "train": "Reconstruction"}
+_STAGE_TITLES = {"pretrain": "Pre-training", "finetune": "Fine-tuning", "train": "Reconstruction"}
+_UNDRAWN = ("stage", "step", "round", "seconds", "validation_loss")
+_CURVES_IN_A_ROW = 3
 
 
 def _curves(blocks: list[Block], records: Sequence[dict[str, Any]]) -> None:
-    """Self-training rounds continue the fine-tuning curve."""
+    """A picture for each stage, with a panel for each figure. Self-training rounds continue the fine-tuning."""
     curves: dict[str, list[dict[str, Any]]] = {}
     for stage in dict.fromkeys(record["stage"] for record in records):
         curve = curves.setdefault(_STAGE_TITLES.get(stage, "Fine-tuning"), [])
         before = curve[-1]["step"] if curve else 0
-        curve += [
-            record | {"step": before + record["step"], "round": before}
-            for record in records
-            if record["stage"] == stage
-        ]
-    if not curves:
-        return
-    blocks.append(page.heading("Training"))
-    caption = "The loss against the step."
-    if any("selftrain" in record["stage"] for record in records):
-        caption += " A grey line starts a round of self-training."
-    with figure(blocks, caption, columns=len(curves)) as axes:
-        for each, (title, curve) in zip(axes, curves.items(), strict=True):
-            for name, label, colour in (("loss", "training", BLUE), ("validation_loss", "validation", RED)):
-                if name in curve[0]:
-                    steps, losses = ([record[key] for record in curve] for key in ("step", name))
-                    each.plot(steps, losses, color=colour, label=label, marker="." if len(curve) < 20 else "")
-            for start in {record["round"] for record in curve} - {0}:
-                each.axvline(start, color=GREY, linewidth=0.4)
-            each.set(title=title, xlabel="step", ylabel="loss")
-            each.legend()
+        own = (record for record in records if record["stage"] == stage)
+        curve += [record | {"step": before + record["step"], "round": before} for record in own]
+    blocks += [page.heading("Training")] * bool(curves)
+    for title, curve in curves.items():
+        names = sorted((name for name in curve[0] if name not in _UNDRAWN), key=lambda name: name != "loss")
+        steps, starts = [record["step"] for record in curve], {record["round"] for record in curve} - {0}
+        caption = f"{title}, on the training batches." + " A grey line starts a round of self-training." * bool(starts)
+        columns = 2 if len(names) == 4 else min(len(names), _CURVES_IN_A_ROW)
+        rows, marker = -(-len(names) // columns), "." if len(curve) < 20 else ""
+        with figure(blocks, caption, rows, columns, height=2.2 * rows) as axes:
+            for each, name in zip(axes, names, strict=False):
+                each.plot(steps, [record[name] for record in curve], color=BLUE, label="training", marker=marker)
+                for start in starts:
+                    each.axvline(start, color=GREY, linewidth=0.4)
+                each.set(title=name.replace("_", " "), xlabel="step")
+            if "validation_loss" in curve[0]:
+                losses = [record["validation_loss"] for record in curve]
+                axes[0].plot(steps, losses, color=RED, label="validation", marker=marker)
+                axes[0].legend()
+
+
+def _test_blocks(results: dict[str, Any]) -> list[Block]:
+    blocks = evaluation_blocks(results)
+    if "per_class" in results:
+        classification.add_test_results(blocks, results)
+    own = {name: results[name] for name in results.get("own_metrics", ())}
+    return blocks + [page.facts(own)] * bool(own)
+
+
+def _notices(results: dict[str, Any]) -> list[str]:
+    return results["notices"] + (account_lines(results["account"]) if "account" in results else [])
 
 
 def conclusion(results: dict[str, Any]) -> tuple[str, str]:
@@ -73,15 +86,13 @@ def conclusion(results: dict[str, Any]) -> tuple[str, str]:
 def write_run_report(folder: Path) -> tuple[str, str]:
     config = run_folder.read_config(folder)
     results, evidence = run_folder.load_results(folder)
-    blocks: list[Block] = []
-    if "per_class" in results:
-        classification.add_test_results(blocks, results)
+    blocks = _test_blocks(results)
     if "surface" in evidence:
         with figure(blocks, "The decision surface, refitted on the two most telling features.", height=4) as (axes,):
             classes = list(results["per_class"])
             legend(axes, classification.draw_decision_surface(axes, evidence, classes, config.model.name), classes)
     if config.task == "detect":
-        blocks += [*evaluation_blocks(results), page.heading("Threshold")]
+        blocks.append(page.heading("Threshold"))
         caption = "Scores of healthy rows that the scorers were not fitted on, and the threshold."
         with figure(blocks, caption) as (axes,):
             axes.hist(evidence["held_out_scores"], 80, color=BLUE)
@@ -89,17 +100,25 @@ def write_run_report(folder: Path) -> tuple[str, str]:
             axes.set(xlabel="score", ylabel="rows")
     _curves(blocks, read_metrics(folder))
     if config.task == "classify":
-        model = read_json(folder / "model.json")
+        model = run_folder.load_model(folder)[0]
         names, colours = [*model["classes"], "unlabelled"], [*class_colours(len(model["classes"])), GREY]
         classification.add_embedding(blocks, evidence, names, colours)
-        classification.add_examples(
-            blocks, evidence, names, model, config.signal.denoising != "none" or config.signal.z_score
-        )
+        classification.add_examples(blocks, evidence, names, model, config.signal.cleans)
     blocks += [
         page.heading("Settings"),
-        page.facts(flattened(read_json(folder / "config.json")), "Config, versions and data fingerprint"),
+        page.facts(flattened(read_json(folder / "config.json")), "Config, versions and sources"),
     ]
     page.write_page(
-        folder / "report.html", f"mwrjax run: {config.model.name}", *conclusion(results), blocks, results["notices"]
+        folder / "report.html", f"mwrjax run: {config.model.name}", *conclusion(results), blocks, _notices(results)
     )
+    return conclusion(results)
+
+
+def write_evaluation_report(
+    folder: Path, title: str, results: dict[str, Any], evidence: dict[str, Any]
+) -> tuple[str, str]:
+    """Writes into `folder` the page of a classifier's `results` and `evidence` on other data, under a `title`."""
+    blocks, names = _test_blocks(results), list(results["per_class"])
+    classification.add_embedding(blocks, evidence, names, class_colours(len(names)))
+    page.write_page(folder / "report.html", title, *conclusion(results), blocks, _notices(results))
     return conclusion(results)

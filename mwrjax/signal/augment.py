@@ -1,12 +1,14 @@
-"""Augmentations (MS-Informer, section 2.3). Each maps a key, one scaled window and a strength to a window."""
+"""Augmentations (MS-Informer, section 2.3). Each maps a `key`, one scaled window `x` and a `strength` to a window."""
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from mwrjax.components import Registry
 from mwrjax.messages import choose
 
 Window = Float[Array, "length channels"]
@@ -14,7 +16,7 @@ Augmentation = Callable[[PRNGKeyArray, Window, float], Window]
 
 
 def noise(key: PRNGKeyArray, x: Window, strength: float) -> Window:
-    """Eq. 4, and Eq. 6 too: the paper's jitter has zero mean, so only its strength differs."""
+    """Eq. 4: Gaussian noise of spread `strength`. The jitter of Eq. 6 differs only in that."""
     return x + strength * jax.random.normal(key, x.shape, x.dtype)
 
 
@@ -24,7 +26,7 @@ def translation(key: PRNGKeyArray, x: Window, strength: float) -> Window:
 
 
 def scaling(key: PRNGKeyArray, x: Window, strength: float) -> Window:
-    """Eq. 7."""
+    """Eq. 7: a gain whose spread about 1 is `strength`."""
     return x * (1 + strength * jax.random.normal(key, (), x.dtype))
 
 
@@ -66,17 +68,29 @@ def band_noise(key: PRNGKeyArray, x: Window, strength: float) -> Window:
     return x + jnp.fft.irfft(size * jnp.exp(2j * np.pi * jax.random.uniform(phase_key, size.shape)), len(x), axis=0)
 
 
-AUGMENTATIONS: dict[str, Augmentation] = {
-    "noise": noise,
-    "translation": translation,
-    "jitter": noise,
-    "scaling": scaling,
-    "varying_noise": varying_noise,
-    "reversal": reversal,
-    "inversion": inversion,
-    "colouring": colouring,
-    "band_noise": band_noise,
-}
+AUGMENTATIONS = Registry("augmentation")
+
+
+def register_augmentation(name: str, augmentation: Augmentation, strength: float = 1.0) -> None:
+    """Lets `finetune.augmentations` and `pretrain.pairing` name an augmentation.
+
+    Args:
+        name: Its name in configs.
+        augmentation: Maps a random key, one window (length x channels) and a strength to a window.
+        strength: The default of the config key `augment.NAME`.
+    """
+    AUGMENTATIONS.add(name, augmentation, strength=strength)
+
+
+register_augmentation("noise", noise, 0.05)
+register_augmentation("translation", translation, 1.0)
+register_augmentation("jitter", noise, 0.07)
+register_augmentation("scaling", scaling, 0.06)
+register_augmentation("varying_noise", varying_noise, 0.3)
+register_augmentation("reversal", reversal, 0.5)
+register_augmentation("inversion", inversion, 0.5)
+register_augmentation("colouring", colouring, 0.3)
+register_augmentation("band_noise", band_noise, 0.3)
 
 PAIRINGS = {  # Table 5
     "C1": (("noise", "translation"), ("noise", "translation")),
@@ -88,25 +102,30 @@ PAIRINGS = {  # Table 5
 }
 
 
-def compose(names: Sequence[str], strengths: Mapping[str, float]) -> Callable[[PRNGKeyArray, Window], Window]:
-    """The named augmentations, one after the other. One without a stated strength gets 1."""
-    steps = [(choose("augmentation", name, AUGMENTATIONS), strengths.get(name, 1.0)) for name in names]
+@dataclasses.dataclass(frozen=True)
+class Augmenter:
+    """Applies augmentations by name. `known` holds each one's name, function and strength."""
 
-    def augment(key: PRNGKeyArray, x: Window) -> Window:
-        for index, (step, strength) in enumerate(steps):
-            x = step(jax.random.fold_in(key, index), x, strength)
+    known: tuple[tuple[str, Augmentation, float], ...]
+
+    @classmethod
+    def of(cls, strengths: Sequence[tuple[str, float]]) -> "Augmenter":
+        return cls(tuple((name, AUGMENTATIONS[name].maker, strength) for name, strength in strengths))
+
+    def __call__(self, names: Sequence[str], key: PRNGKeyArray, x: Window) -> Window:
+        """The augmentations of these `names`, one after the other, on one window `x`."""
+        known = {name: (function, strength) for name, function, strength in self.known}
+        for index, name in enumerate(names):
+            function, strength = choose("augmentation", name, known)
+            x = function(jax.random.fold_in(key, index), x, strength)
         return x
 
-    return augment
 
-
-def pairing(name: str) -> Sequence[Sequence[str]]:
+def views_of(name: str) -> Sequence[Sequence[str]]:
     """The two views of a pairing: C1 to C6, or spelled out as in "noise+translation/scaling"."""
-    if name.count("/") == 1:
-        return [view.split("+") for view in name.split("/")]
-    return choose("pretrain.pairing", name, PAIRINGS)
-
-
-def register_augmentation(name: str, augmentation: Augmentation) -> None:
-    """Lets configs name a function of (key, window, strength)."""
-    AUGMENTATIONS[name] = augmentation
+    if name.count("/") != 1:
+        return choose("pretrain.pairing", name, PAIRINGS)
+    views = [view.split("+") for view in name.split("/")]
+    for augmentation in (*views[0], *views[1]):
+        AUGMENTATIONS[augmentation]
+    return views

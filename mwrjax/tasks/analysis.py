@@ -15,9 +15,9 @@ from mwrjax.data.recordings import Stream, open_recording
 from mwrjax.data.windows import from_records, into_records
 from mwrjax.files import atomic, csv_bytes, refuse_overwriting, result_folder, write_csv, write_json
 from mwrjax.messages import UserError, collected_notices, notice
+from mwrjax.ops import transforms
 from mwrjax.signal import quality, wavelets
 from mwrjax.signal.features import FEATURE_NAMES
-from mwrjax.tasks import transforms
 
 OUTPUTS = ("features.csv", "denoised.csv", "report.html", "summary.json")
 REPORTED_CHANNELS = 4

@@ -8,11 +8,13 @@ from mwrjax.data.options import ReadOptions
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """Each field is the flag of the same name. Without `data`, the built-in simulator is used."""
+    """Each field is the flag of the same name. Without `data`, the config's data set is used."""
 
     data: Path | None = None
     test_data: Path | None = None
     flaws: Path | None = None
     events: Path | None = None
     pretrained: Path | None = None
+    continue_from: Path | None = None
+    plugin: tuple[Path, ...] = ()
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)

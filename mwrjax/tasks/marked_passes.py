@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from mwrjax.classify.conditioning import NetworkInput, fit_scale
 from mwrjax.data import tables
 from mwrjax.data.along_rope import along_rope
 from mwrjax.data.options import ReadOptions
@@ -13,9 +14,8 @@ from mwrjax.data.recordings import open_recording
 from mwrjax.data.sources import Source, window_source
 from mwrjax.data.windows import levelled
 from mwrjax.messages import UserError, listed, notice
+from mwrjax.ops.inference import map_rows
 from mwrjax.signal.background import EVENT_SHARE
-from mwrjax.tasks.classify.conditioning import NetworkInput, fit_scale
-from mwrjax.training.inference import map_rows
 
 HEALTHY = "normal"
 _COLUMNS = {"position_m": ("position", "position_(m)", "位置"), "label": ("class", "标签"), "file": ("source",)}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mwrjax.classify.conditioning import cut_windows
 from mwrjax.data.sources import Source
 from mwrjax.rope.model import RopeModel
-from mwrjax.tasks.classify.conditioning import cut_windows
-from mwrjax.tasks.classify.trained import load_classifier
+from mwrjax.runs.models import load_classifier
 
 
 def open_rope_model(folder: Path) -> RopeModel:

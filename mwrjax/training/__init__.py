@@ -1,1 +1,1 @@
-"""The one training loop, its batching over devices, checkpoints and the run folder."""
+"""The one training loop: its step, its optimizers and its hooks. Nothing here touches a file."""

@@ -1,71 +1,100 @@
 """The one training loop. It trains several models (members) at once, data-parallel over all devices."""
 
+import contextlib
 import dataclasses
 import functools
 import time
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float, Int, PyTree, UInt32
+from jax.sharding import Mesh
+from jaxtyping import Array, PyTree, UInt32
 
 from mwrjax import runtime
-from mwrjax.config import Settings
+from mwrjax.components import Count, Size
+from mwrjax.data import limits
 from mwrjax.messages import UserError
-from mwrjax.training.batching import AXIS, Batching, device_mesh, over_members, replicated
-from mwrjax.training.journal import Journal
-from mwrjax.training.step import Objective, State, Step
+from mwrjax.ops.batching import Batching, Metrics, device_mesh, over_members, replicated, stacked
+from mwrjax.ops.modules import Variables
+from mwrjax.training.optimizers import Optimizer
+from mwrjax.training.step import Loss, State, Step
 
-Validator = Callable[[PyTree], Float[np.ndarray, "members"]]
+_COPIES = 4  # of the weights in memory: they, their gradient, and Adam's two moments
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
     name: str
     step: Step
-    block: int  # steps in one dispatch; each block is logged and validated
-    patience: int = 0  # validations without a better loss that end the stage; 0 never does
+    block: int  # steps in one dispatch, after which the hooks run
+    identity: str = ""  # a fingerprint of all that decides its result, if runs that have the same may share it
 
 
-def make_stage(
-    name: str,
-    objective: Objective,
-    settings: Settings,
-    steps: int,
-    rows: int,
-    cpu_chunk: int,
-    frozen: tuple[str, ...] = (),
-) -> Stage:
-    """A stage from its config section. Without `log_every`, a block is one epoch over `rows`."""
-    block = min(settings.log_every or epoch_steps(settings, rows), steps)
-    step = Step(objective, settings.optimizer, steps, Batching(cpu_chunk), frozen)
-    return Stage(name, step, block, settings.patience)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StageConfig:
+    """The keys that every stage of training has.
+
+    Args:
+        steps: The length of the stage; 0 skips it. None takes `epochs`.
+        epochs: The length, where `steps` is None. A detector takes whichever is shorter.
+        batch: The examples in a step, over all devices.
+        log_every: The steps after which the run logs and validates; 0 is an epoch.
+        patience: The validations without a better loss that end the stage; 0 never does. The best weights are kept.
+        optimizer: A section of its own.
+    """
+
+    steps: Count | None = None
+    epochs: Count = 0
+    batch: Size = 32
+    log_every: Count = 0
+    patience: Count = 0
+    optimizer: Optimizer
+
+    def epoch_steps(self, rows: int) -> int:
+        return -(-rows // self.batch)
+
+    def total_steps(self, rows: int) -> int:
+        return self.epochs * self.epoch_steps(rows) if self.steps is None else self.steps
+
+    def stage(
+        self, name: str, loss: Loss, steps: int, rows: int, batching: Batching, frozen: tuple[str, ...] = ()
+    ) -> Stage:
+        """The stage `name`, over a training set of `rows`. See `Step` for `loss`, `steps`, `batching` and `frozen`."""
+        step = Step(loss, self.optimizer, self.optimizer.maker(), steps, batching, frozen)
+        return Stage(name, step, min(self.log_every or self.epoch_steps(rows), steps))
 
 
-def epoch_steps(settings: Settings, rows: int) -> int:
-    return -(-rows // settings.batch)
+@dataclasses.dataclass
+class Progress:
+    """A stage under way. Hooks read it, and may change it."""
+
+    stage: Stage
+    state: State
+    steps: int  # at which the stage ends
+    block: int
+    done: int = 0
+    records: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # one for each block
+    kept: dict[str, PyTree] = dataclasses.field(default_factory=dict)  # hooks' own arrays, which checkpoints include
+
+    @property
+    def finished(self) -> bool:
+        return self.done >= self.steps
 
 
-def total_steps(settings: Settings, rows: int) -> int:
-    return settings.epochs * epoch_steps(settings, rows) if settings.steps is None else settings.steps
+class Hook:
+    """Is called by the loop, on the host, in the order in which the hooks are given."""
 
+    @contextlib.contextmanager
+    def during(self, progress: Progress) -> Iterator[None]:
+        """Encloses a stage. On entry it may put a stored state into `progress`, and on exit the state to return."""
+        yield
 
-class Standing(NamedTuple):
-    """How validation has gone so far, for each member."""
-
-    best_params: PyTree
-    best_loss: Float[np.ndarray, "members"]
-    since_best: Int[np.ndarray, "members"]
-    plateau_loss: Float[np.ndarray, "members"]
-    since_gain: Int[np.ndarray, "members"]
-
-    def stopped(self, patience: int) -> np.ndarray:
-        return (self.since_best >= patience) & (patience > 0)
+    def after_block(self, progress: Progress) -> None:
+        """The last of `progress.records` is this block's."""
 
 
 def member_keys(seeds: Sequence[int], stream: str) -> UInt32[np.ndarray, "members 2"]:
@@ -73,27 +102,23 @@ def member_keys(seeds: Sequence[int], stream: str) -> UInt32[np.ndarray, "member
     return np.array([(zlib.crc32(stream.encode()), seed) for seed in seeds], np.uint32)
 
 
-def stacked(members: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
-
-
-def member(tree: PyTree, index: int | slice = 0) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
 @functools.lru_cache(maxsize=32)
-def _compiled_init(module: nn.Module, shape: tuple[int, ...]) -> Callable[..., PyTree]:
-    def init(key: Array) -> PyTree:
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        return module.init(key, jnp.zeros(shape, "float32"))["params"]
+def _compiled_init(model: Any, shape: tuple[int, ...]) -> Any:
+    def init(key: Array) -> Variables:
+        variables = model.init(jax.random.wrap_key_data(key, impl="threefry2x32"), jnp.zeros(shape, "float32"))
+        return {"params": {}} | variables
 
     return runtime.jit(init)
 
 
-def initial_params(module: nn.Module, example_shape: tuple[int, ...], seeds: Sequence[int]) -> PyTree:
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):  # it compiles much sooner there, and is run once
-        members = [_compiled_init(module, example_shape)(key) for key in member_keys(seeds, "init")]
-    return stacked(members)
+def initial_variables(model: Any, shape: tuple[int, ...], seeds: Sequence[int]) -> Variables:
+    """What `model.init` gives for an input of this `shape`, stacked over the `seeds`. Too large a model is refused."""
+    compiled, keys = _compiled_init(model, shape), member_keys(seeds, "init")
+    with jax.default_device(runtime.host_device()):  # it compiles much sooner on a CPU, and is run once
+        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(compiled.eval_shape(keys[0])))
+        what = "Bytes of weights and optimizer state"
+        limits.require_at_most(_COPIES * size * len(seeds), limits.LOADED_BYTES, what, "Use a smaller model.")
+        return stacked([compiled(key) for key in keys])
 
 
 @functools.lru_cache(maxsize=32)
@@ -102,78 +127,82 @@ def compiled_start(step: Step) -> Callable[..., State]:
 
 
 @functools.lru_cache(maxsize=32)
-def compiled_block(step: Step, length: int, mesh: Mesh) -> Callable[..., tuple[State, Float[Array, "members"]]]:
-    """`length` steps of every member in one dispatch: (state, data, members' own data) to (state, mean loss)."""
+def compiled_block(step: Step, length: int, mesh: Mesh) -> Callable[..., tuple[State, Metrics]]:
+    """`length` steps of every member: (state, data, members' own data) to the state and each member's metrics.
 
-    def block(state: State, data: dict[str, Array], own_data: dict[str, Array]) -> tuple[State, Array]:
-        def of_member(state: State, own: dict[str, Array]) -> tuple[State, Array]:
-            state, losses = jax.lax.scan(lambda state, _: step(state, data | own), state, length=length)
-            weights = sum(leaf.sum() for leaf in jax.tree.leaves(state.trainable))
-            return state, jnp.where(jnp.isfinite(weights), losses.mean(), np.nan)
+    Those are means over the steps, but for the rate and the gradient's norm, which are the last step's.
+    """
+
+    def summary(state: State, metrics: Metrics) -> Metrics:
+        finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state.trainable)))
+        means = {name: values[-1] if name == "gradient_norm" else values.mean() for name, values in metrics.items()}
+        rate = state.rate_scale * step.optimizer.learning_rate(step.steps)(state.step - 1)
+        return means | {"loss": jnp.where(finite, means["loss"], np.nan), "rate": rate}
+
+    def block(state: State, data: dict[str, Array], own_data: dict[str, Array]) -> tuple[State, Metrics]:
+        def of_member(state: State, own: dict[str, Array]) -> tuple[State, Metrics]:
+            logged = np.arange(length) == length - 1
+            state, metrics = jax.lax.scan(lambda state, last: step(state, data | own, last), state, logged)
+            return state, summary(state, metrics)
 
         return over_members(of_member, state, own_data)
 
-    whole = PartitionSpec()
-    sharded = jax.shard_map(block, mesh=mesh, in_specs=whole, out_specs=whole, axis_names={AXIS}, check_vma=False)
-    return runtime.jit(sharded, donate_argnums=0)
+    if not (step.batching.whole and runtime.on_cpu()):
+        return step.batching.program(block, mesh, donate_argnums=0)
 
+    # Inside a compiled loop, a CPU takes ten times as long over the gradient of an ordinary convolution.
+    one = jax.vmap(lambda state, data, own: step(state, data | own), (0, None, 0))
+    one, summarise = step.batching.program(one, mesh, donate_argnums=0), runtime.jit(jax.vmap(summary))
 
-def _judge(standing: Standing, params: PyTree, loss: np.ndarray, stage: Stage) -> tuple[Standing, np.ndarray]:
-    """Keeps the best weights. Also returns the factor on each member's learning rate."""
-    settings = stage.step.optimizer
-    better = (loss < standing.best_loss) & ~standing.stopped(stage.patience)
-    gained = loss < standing.plateau_loss - settings.plateau_gain
-    since_gain = np.where(gained, 0, standing.since_gain + 1)
-    plateau = (since_gain >= settings.plateau_patience) & (settings.plateau_patience > 0)
-    standing = Standing(
-        jax.tree.map(lambda new, old: np.where(better, new.T, old.T).T, params, standing.best_params),
-        np.where(better, loss, standing.best_loss),
-        np.where(better, 0, standing.since_best + 1),
-        np.where(gained, loss, standing.plateau_loss),
-        np.where(plateau, 0, since_gain),
-    )
-    return standing, np.where(plateau, settings.plateau_factor, 1).astype(np.float32)
+    def step_by_step(state: State, data: dict[str, Array], own_data: dict[str, Array]) -> tuple[State, Metrics]:
+        history = []
+        for _ in range(length):
+            state, metrics = one(state, data, own_data)
+            history.append(jax.device_get(metrics))
+        return state, summarise(state, jax.tree.map(np.transpose, stacked(history)))
+
+    return step_by_step
 
 
 def train(
     stage: Stage,
-    params: PyTree,
+    variables: Variables,
     seeds: Sequence[int],
-    data: dict[str, Any],
-    journal: Journal,
-    own_data: dict[str, Any] | None = None,
-    validate: Validator | None = None,
-) -> PyTree:
-    """Runs or resumes a stage. Returns the weights that validated best or, without validation, the last ones.
+    data: Mapping[str, Any],
+    own_data: Mapping[str, Any] | None = None,
+    hooks: Sequence[Hook] = (),
+    facts: Mapping[str, float] | None = None,
+) -> Variables:
+    """Runs a stage, and returns the trained variables.
 
-    `params` and `own_data` have a leading axis of members; `data` is common to them.
+    Args:
+        stage: What to run.
+        variables: To start from, with a leading axis of members.
+        seeds: One for each member.
+        data: Arrays that are common to the members.
+        own_data: Arrays with a leading axis of members.
+        hooks: For validation, logging and checkpoints.
+        facts: Further figures for every record.
     """
-    mesh, (steps, block) = device_mesh(), journal.planned(stage.step.steps, stage.block)
-    never, zero = np.full(len(seeds), np.inf), np.zeros(len(seeds), np.int64)
-    fresh = jax.device_get(compiled_start(stage.step)(params, member_keys(seeds, stage.name)))
-    unjudged = Standing(params if validate else {}, never, zero, never, zero)
-    state, standing = journal.resume(stage.name, (fresh, unjudged))
-    done = int(state.step[0])
-    state, data, own_data = replicated((state, data, own_data or {}), mesh)
-
-    with journal.progress(stage.name, done, steps) as bar:
-        while done < steps and not standing.stopped(stage.patience).all():
-            started, length = time.perf_counter(), min(block, steps - done)
-            state, loss = compiled_block(stage.step, length, mesh)(state, data, own_data)
-            record: dict[str, Any] = {"loss": np.asarray(loss), "seconds": time.perf_counter() - started}
-            done += length
-            if not np.isfinite(record["loss"]).all():
+    mesh, step = device_mesh(), stage.step
+    fresh = jax.device_get(compiled_start(step)(variables, member_keys(seeds, stage.name)))
+    progress = Progress(stage, fresh, step.steps, stage.block)
+    with contextlib.ExitStack() as stack:
+        for hook in hooks:
+            stack.enter_context(hook.during(progress))
+        progress.state, data, own_data = replicated((progress.state, data, runtime.agreed(own_data or {})), mesh)
+        while not progress.finished:
+            started, length = time.perf_counter(), min(progress.block, progress.steps - progress.done)
+            progress.state, metrics = compiled_block(step, length, mesh)(progress.state, data, own_data)
+            progress.done += length
+            record = {name: float(np.mean(values)) for name, values in jax.device_get(metrics).items()}
+            if not np.isfinite(record["loss"]):
                 raise UserError(
-                    f"The {stage.name} loss is not finite by step {done}; the last good checkpoint is kept. "
-                    "Train into a new --workdir with a lower optimizer.rate."
+                    f"The {stage.name} loss is not finite by step {progress.done}; the last good checkpoint is kept. "
+                    "Train with a lower optimizer.rate."
                 )
-            if validate:
-                current = jax.tree.map(np.array, state).params
-                record["validation_loss"] = losses = validate(current)
-                standing, factor = _judge(standing, current, losses, stage)
-                state = state._replace(rate_scale=replicated(np.asarray(state.rate_scale) * factor, mesh))
-            last = done == steps or standing.stopped(stage.patience).all()
-            journal.record(stage.name, done, record, (state, standing), last)
-            bar.set_postfix(loss=f"{np.mean(record['loss']):.4f}", refresh=False)
-            bar.update(length)
-    return standing.best_params if validate else jax.device_get(state).params
+            record["seconds"] = time.perf_counter() - started
+            progress.records.append({"stage": stage.name, "step": progress.done, **record, **(facts or {})})
+            for hook in hooks:
+                hook.after_block(progress)
+    return jax.device_get(progress.state).variables()

@@ -1,118 +1,118 @@
-"""One optimisation step as a pure function, for any objective."""
+"""One optimisation step as a pure function, for any loss."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from mwrjax.config import Settings
-from mwrjax.messages import choose
-from mwrjax.training.batching import AXIS, Batching
-from mwrjax.training.packing import Packed
+from mwrjax import runtime
+from mwrjax.ops.batching import Batching, Metrics, draw_rows
+from mwrjax.ops.modules import Variables, merged
+from mwrjax.ops.packing import Packed
+from mwrjax.training.optimizers import Optimizer, Schedule, Transformation, kernels
 
-
-class Keys(NamedTuple):
-    """Flax's random streams for one example."""
-
-    shared: PRNGKeyArray  # the same for the whole batch
-    example: PRNGKeyArray
-
-
-@dataclasses.dataclass(frozen=True)
-class Objective:
-    """What a method gives the loop. Subclasses are frozen dataclasses, so equal ones share their compiled step."""
-
-    def draw(self, data: PyTree, key: PRNGKeyArray) -> PyTree:
-        """A batch: arrays with one row per example."""
-        raise NotImplementedError
-
-    def example(self, params: PyTree, data: PyTree, example: PyTree, keys: Keys, step: Int[Array, ""]) -> Array:
-        """One example's loss or, if `joint_loss` is defined, its input to that."""
-        raise NotImplementedError
-
-    @property
-    def joint_loss(self) -> Callable[[Array], Float[Array, ""]] | None:
-        """For a loss that compares the examples of a batch with each other."""
-        return None
+Gradient = tuple[PyTree, tuple[Metrics, Variables]]  # with the metrics, and the collections that the step updated
 
 
 class State(NamedTuple):
     """Of one model. The loop stacks several along a leading axis of members."""
 
     trainable: Packed
-    frozen: PyTree
-    optimizer: optax.OptState
+    others: Variables  # frozen weights, and collections such as batch_stats
+    optimizer: PyTree
     key: UInt32[Array, "2"]
     step: Int[Array, ""]
     rate_scale: Float[Array, ""]  # lowered when the validation loss reaches a plateau
 
-    @property
-    def params(self) -> PyTree:
-        return self.frozen | self.trainable.tree
+    def variables(self, trainable: PyTree = None) -> Variables:
+        """All of them, with other `trainable` weights if those are given."""
+        return merged(self.others, {"params": self.trainable.tree if trainable is None else trainable})
+
+    def draw(self, distribution: Float[Array, "rows"], count: int) -> tuple[PRNGKeyArray, tuple[Array, PRNGKeyArray]]:
+        """This step's batch of `count` rows from a cumulative `distribution`: a shared key, the rows and their keys."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(self.key, impl="threefry2x32"), self.step)
+        draw_key, shared_key, example_key = jax.random.split(key, 3)
+        return shared_key, (draw_rows(draw_key, distribution, count), jax.random.split(example_key, count))
 
 
-def learning_rate(settings: Settings, steps: int) -> optax.Schedule:
-    warm_up = steps // 10
-    schedules: dict[str, Callable[[], optax.Schedule]] = {
-        "constant": lambda: optax.constant_schedule(settings.rate),
-        "cosine": lambda: optax.warmup_cosine_decay_schedule(
-            settings.rate / max(warm_up, 1), settings.rate, warm_up, steps
-        ),
-    }
-    return choose("schedule", settings.schedule, schedules)()
+class Loss(Protocol):
+    """What a method gives the loop. It is a frozen dataclass, so that equal ones share their compiled step."""
 
-
-def make_optimizer(settings: Settings, steps: int) -> optax.GradientTransformation:
-    directions: dict[str, Any] = {
-        "adam": optax.scale_by_adam(),
-        "sgd": optax.trace(settings.momentum) if settings.momentum else optax.identity(),
-    }
-    return optax.chain(
-        optax.clip_by_global_norm(settings.clip) if settings.clip else optax.identity(),
-        choose("optimizer", settings.name, directions),
-        optax.add_decayed_weights(settings.weight_decay) if settings.weight_decay else optax.identity(),
-        optax.scale_by_learning_rate(learning_rate(settings, steps)),
-    )
+    def gradient(self, state: State, data: dict[str, Array], batching: Batching) -> Gradient:
+        """This device's part of the gradient of the trainable weights, on a batch that it draws from `data`."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """Call it under `shard_map` or `pmap` over the batch axis, with the same state and data on every device."""
+    """Compile it with `batching.program`, or call it under `pmap` over the batch axis.
 
-    objective: Objective
-    optimizer: Settings
-    steps: int  # the length of the schedule
+    Args:
+        loss: What is minimised.
+        optimizer: The settings around the algorithm.
+        algorithm: `optimizer.maker()`.
+        steps: The length of the schedule.
+        batching: How a batch is spread over the devices.
+        frozen: The submodules whose weights stay as they are.
+    """
+
+    loss: Loss
+    optimizer: Optimizer
+    algorithm: Callable[[Schedule], Transformation]
+    steps: int
     batching: Batching
-    frozen: tuple[str, ...] = ()  # top-level parts of the parameters that stay as they are
+    frozen: tuple[str, ...] = ()
 
-    def start(self, params: PyTree, key: UInt32[Array, "2"]) -> State:
+    def _transformation(self) -> Transformation:
+        import optax
+
+        clip = [optax.clip_by_global_norm(self.optimizer.clip)] if self.optimizer.clip else []
+        return optax.chain(*clip, self.algorithm(self.optimizer.learning_rate(self.steps)))
+
+    def _as_optimized(self, weights: Packed) -> PyTree:
+        return weights if self.optimizer.algorithm.entry.options.get("elementwise") else weights.tree
+
+    def start(self, variables: Variables, key: UInt32[Array, "2"]) -> State:
+        """The state before the first step, from a model's `variables` and the `key` of its randomness."""
+        params = variables["params"]
         trainable = Packed.of({name: part for name, part in params.items() if name not in self.frozen})
-        frozen = {name: part for name, part in params.items() if name in self.frozen}
-        optimizer = make_optimizer(self.optimizer, self.steps).init(trainable)
-        return State(trainable, frozen, optimizer, key, jnp.zeros((), jnp.int32), jnp.ones((), jnp.float32))
+        others = variables | {"params": {name: part for name, part in params.items() if name in self.frozen}}
+        optimizer = self._transformation().init(self._as_optimized(trainable))
+        return State(trainable, others, optimizer, key, jnp.zeros((), jnp.int32), jnp.ones((), jnp.float32))
 
-    def __call__(self, state: State, data: PyTree) -> tuple[State, Float[Array, ""]]:
-        loss, gradient = self._loss_and_gradient(state.trainable.tree, state, data)
-        loss, gradient = jax.lax.psum((loss, Packed.of(gradient)), AXIS)
-        update = make_optimizer(self.optimizer, self.steps).update
-        updates, optimizer = update(gradient, state.optimizer, state.trainable)
+    def __call__(self, state: State, data: PyTree, logged: Bool[Array, ""] | bool = True) -> tuple[State, Metrics]:
+        """The next `state`, and this step's metrics. The gradient's norm may be left at 0 unless it is `logged`."""
+        gradient, (metrics, collections) = self.loss.gradient(state, data, self.batching)
+        values, gradient = self.batching.total((jnp.stack(list(metrics.values())), Packed.of(gradient)))
+        metrics = dict(zip(metrics, values, strict=True))
+
+        updates, optimizer = self._transformation().update(
+            self._as_optimized(gradient), state.optimizer, self._as_optimized(state.trainable), value=metrics["loss"]
+        )
+        updates = self._decayed(updates if isinstance(updates, Packed) else Packed.of(updates), state)
         trained = jax.tree.map(lambda weight, update: weight + state.rate_scale * update, state.trainable, updates)
-        return state._replace(trainable=trained, optimizer=optimizer, step=state.step + 1), loss
+        after = State(
+            trained, merged(state.others, collections), optimizer, state.key, state.step + 1, state.rate_scale
+        )
+        return after, metrics | {"gradient_norm": _norm(gradient, logged)}
 
-    def _loss_and_gradient(self, trainable: PyTree, state: State, data: PyTree) -> tuple[Float[Array, ""], PyTree]:
-        step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.step)
-        draw_key, shared_key, example_key = jax.random.split(step_key, 3)
-        examples = self.objective.draw(data, draw_key)
-        batch = examples, jax.random.split(example_key, len(jax.tree.leaves(examples)[0]))
+    def _decayed(self, updates: Packed, state: State) -> Packed:
+        settings, weights = self.optimizer, state.trainable
+        if not settings.weight_decay or settings.algorithm.takes("weight_decay"):
+            return updates
+        if settings.decay_mask == "kernels":
+            mask = Packed.of(jax.tree.map(jnp.full_like, weights.tree, kernels(weights.tree)))
+            weights = jax.tree.map(jnp.multiply, weights, mask)
+        decay = settings.weight_decay * settings.learning_rate(self.steps)(state.step)
+        return jax.tree.map(lambda update, weight: update - decay * weight, updates, weights)
 
-        def output(trainable: PyTree, row: PyTree) -> Array:
-            return self.objective.example(state.frozen | trainable, data, row[0], Keys(shared_key, row[1]), state.step)
 
-        joint_loss = self.objective.joint_loss
-        if joint_loss is None:
-            return self.batching.mean_and_gradient(output, trainable, batch)
-        return self.batching.joint_and_gradient(joint_loss, output, trainable, batch)
+def _norm(gradient: Packed, wanted: Bool[Array, ""] | bool) -> Float[Array, ""]:
+    """A CPU skips this pass over the weights where it can. A branch would stall a GPU for longer than the pass."""
+
+    def norm() -> Array:
+        return jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(gradient)))
+
+    return jax.lax.cond(wanted, norm, lambda: jnp.zeros((), jnp.float32)) if runtime.on_cpu() else norm()

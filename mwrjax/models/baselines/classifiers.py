@@ -5,8 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mwrjax.components import Size, Sizes
 from mwrjax.models.baselines.recurrent import LSTM
-from mwrjax.models.convolution import Conv1D
+from mwrjax.models.layers import Conv1D
 
 Window = Float[Array, "length channels"]
 
@@ -24,16 +25,30 @@ def _pooled(x: Float[Array, "tokens width"]) -> Float[Array, "embedding"]:
 
 
 class CNN(nn.Module):
-    widths: tuple[int, ...] = (16, 32, 64)
+    """A plain convolutional encoder.
+
+    Args:
+        widths: The channels of each layer.
+    """
+
+    widths: Sizes = (16, 32, 64)
 
     @nn.compact
     def __call__(self, window: Window) -> Float[Array, "embedding"]:
-        return _pooled(_convolved(window, self.widths))
+        self.sow("intermediates", "tokens", x := _convolved(window, self.widths))
+        return _pooled(x)
 
 
 class StackedLSTM(nn.Module):
-    widths: tuple[int, ...] = (48, 48)
-    stride: int = 32  # samples in one step: an LSTM does not learn across a thousand steps
+    """LSTM layers, pooled over time.
+
+    Args:
+        widths: The channels of each layer.
+        stride: The samples in one step. An LSTM does not learn across a thousand steps.
+    """
+
+    widths: Sizes = (48, 48)
+    stride: Size = 32
 
     @nn.compact
     def __call__(self, window: Window) -> Float[Array, "embedding"]:
@@ -44,9 +59,13 @@ class StackedLSTM(nn.Module):
 
 
 class HCAE(nn.Module):
-    """A convolutional autoencoder. Its reconstruction error joins the class loss, on unlabelled windows too."""
+    """A convolutional autoencoder. Its reconstruction error joins the class loss, on unlabelled windows too.
 
-    widths: tuple[int, ...] = (16, 32, 64)
+    Args:
+        widths: The channels of each layer.
+    """
+
+    widths: Sizes = (16, 32, 64)
 
     @nn.compact
     def __call__(self, window: Window) -> tuple[Float[Array, "embedding"], Float[Array, ""]]:

@@ -4,10 +4,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mwrjax.components import Size
 from mwrjax.models.baselines.recurrent import LSTM
-from mwrjax.models.ccla import Decoder, Encoder, Images, Reconstruction, matrix_error
+from mwrjax.models.ccla import Decoder, Encoder, Images, Levels, Reconstruction, matrix_error
 from mwrjax.models.conv_lstm import ConvLSTM
-from mwrjax.models.convolution import Conv2D
+from mwrjax.models.layers import Conv2D
 
 
 def _summary(frames: Images, sequence: int, width: int) -> Float[Array, "sequences width"]:
@@ -25,8 +26,14 @@ def _decoded(code: Images, frames: Images, widths: tuple[int, ...]) -> Reconstru
 
 
 class CNNAutoencoder(nn.Module):
+    """Convolutions over the last frame of each `sequence`.
+
+    Args:
+        widths: The channels of each convolution.
+    """
+
     sequence: int
-    widths: tuple[int, ...] = (16, 32, 32, 32)
+    widths: Levels = (16, 32, 32, 32)
 
     @nn.compact
     def __call__(self, frames: Images) -> Reconstruction:
@@ -34,8 +41,14 @@ class CNNAutoencoder(nn.Module):
 
 
 class LSTMAutoencoder(nn.Module):
+    """An LSTM over each `sequence` of flattened frames.
+
+    Args:
+        width: The features of the LSTM.
+    """
+
     sequence: int
-    width: int = 64
+    width: Size = 64
 
     @nn.compact
     def __call__(self, frames: Images) -> Reconstruction:
@@ -43,9 +56,16 @@ class LSTMAutoencoder(nn.Module):
 
 
 class CNNLSTMAutoencoder(nn.Module):
+    """An LSTM over each `sequence` of convolved frames.
+
+    Args:
+        widths: The channels of each convolution.
+        width: The features of the LSTM.
+    """
+
     sequence: int
-    widths: tuple[int, ...] = (16, 32, 32, 32)
-    width: int = 64
+    widths: Levels = (16, 32, 32, 32)
+    width: Size = 64
 
     @nn.compact
     def __call__(self, frames: Images) -> Reconstruction:
@@ -54,8 +74,14 @@ class CNNLSTMAutoencoder(nn.Module):
 
 
 class ConvLSTMAutoencoder(nn.Module):
+    """One ConvLSTM over each `sequence` of frames.
+
+    Args:
+        width: The features of the LSTM.
+    """
+
     sequence: int
-    width: int = 16
+    width: Size = 16
 
     @nn.compact
     def __call__(self, frames: Images) -> Reconstruction:

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from mwrjax.components import Size
 from mwrjax.models.baselines.recurrent import LSTM
 from mwrjax.models.ccla import Reconstruction
-from mwrjax.models.convolution import Conv1D
+from mwrjax.models.layers import Conv1D
 from mwrjax.models.ms_informer import InformerLayer
 
 Window = Float[Array, "rows channels"]
@@ -26,13 +27,13 @@ class WindowDetector(nn.Module):
 
     def noise(self, shape: tuple[int, ...], like: Array) -> Array:
         """Standard normal in training, and zero in evaluation."""
-        if not self.has_rng("example"):
+        if not self.has_rng("dropout"):
             return jnp.zeros(shape, like.dtype)
-        return jax.random.normal(self.make_rng("example"), shape, like.dtype)
+        return jax.random.normal(self.make_rng("dropout"), shape, like.dtype)
 
     def __call__(self, frames: Float[Array, "frames rows channels"]) -> Reconstruction:
         each = nn.vmap(
-            type(self).reconstruct, variable_axes={"params": None}, split_rngs={"params": False, "example": True}
+            type(self).reconstruct, variable_axes={"params": None}, split_rngs={"params": False, "dropout": True}
         )
         return Reconstruction(*each(self, frames[self.sequence - 1 :]))
 
@@ -98,7 +99,7 @@ class AMSL(WindowDetector):
         smooth = (jnp.concatenate([x[:1], x[:-1]]) + x + jnp.concatenate([x[1:], x[-1:]])) / 3
         shuffled = x[np.concatenate([np.array_split(np.arange(len(x)), 4)[part] for part in (2, 0, 3, 1)])]
         fixed_noise = np.random.RandomState(0).normal(size=x.shape).astype(x.dtype)
-        noisy = x + 0.05 * (self.noise(x.shape, x) if self.has_rng("example") else fixed_noise)
+        noisy = x + 0.05 * (self.noise(x.shape, x) if self.has_rng("dropout") else fixed_noise)
         versions = jnp.stack([x, noisy, -x, x[::-1], shuffled, 1.5 * x, smooth])
         codes = nn.vmap(_Coder, variable_axes={"params": None}, split_rngs={"params": False})()(versions)
         named = nn.log_softmax(nn.Dense(len(versions))(nn.relu(codes).reshape(len(versions), -1)))
@@ -127,9 +128,13 @@ class _VersionDecoder(nn.Module):
 
 
 class TranAD(WindowDetector):
-    """Two passes through a transformer. The second is told where the first went wrong."""
+    """Two passes through a transformer. The second is told where the first went wrong.
 
-    width: int = 32
+    Args:
+        width: The features of a token.
+    """
+
+    width: Size = 32
 
     @nn.compact
     def reconstruct(self, x: Window) -> tuple[Array, Scalar]:

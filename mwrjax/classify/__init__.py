@@ -1,0 +1,1 @@
+"""Window classification: `fitting.fit` gives a `trained.TrainedClassifier`. Nothing here touches a file."""

@@ -1,0 +1,127 @@
+"""Classifiers from scikit-learn and aeon, for comparison. They use only the labelled windows, and store no model."""
+
+import dataclasses
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from mwrjax import runtime
+from mwrjax.classify.config import WindowsConfig
+from mwrjax.classify.metrics import class_figures
+from mwrjax.classify.parts import Parts
+from mwrjax.components import Choice, Registry, Slot
+from mwrjax.data.sources import UNLABELLED
+from mwrjax.messages import UserError, import_extra
+from mwrjax.ops import transforms
+from mwrjax.signal.features import FEATURE_NAMES
+
+CLASSICAL = Registry("classical model")
+
+_FOLDS = 10
+_GRID = 120
+
+
+def _on_features(path: str, **settings: Any) -> Callable[[int], Any]:
+    def make(seed: int) -> Any:
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        module, _, name = path.rpartition(".")
+        estimator = getattr(importlib.import_module(f"sklearn.{module}"), name)(**settings)
+        seeded = {"random_state": seed} if "random_state" in estimator.get_params() else {}
+        return make_pipeline(StandardScaler(), estimator.set_params(**seeded))
+
+    return make
+
+
+def _minirocket(seed: int) -> Any:
+    aeon = import_extra("aeon.classification.convolution_based", "benchmark")
+    return aeon.MiniRocketClassifier(random_state=seed, n_jobs=runtime.cores())
+
+
+# The settings of the 1D-CNN paper's section 4.3. It does not give the neighbour count; MATLAB's default is 1.
+CLASSICAL.add("naive_bayes", _on_features("naive_bayes.GaussianNB"))
+CLASSICAL.add("svm", _on_features("svm.SVC", kernel="rbf", tol=1e-3))
+CLASSICAL.add("knn", _on_features("neighbors.KNeighborsClassifier", n_neighbors=1, algorithm="brute"))
+CLASSICAL.add("decision_tree", _on_features("tree.DecisionTreeClassifier", max_leaf_nodes=600, min_samples_split=10))
+CLASSICAL.add("discriminant", _on_features("discriminant_analysis.LinearDiscriminantAnalysis"))
+CLASSICAL.add("ensemble", _on_features("ensemble.BaggingClassifier", n_estimators=100))
+CLASSICAL.add("minirocket", _minirocket, reads_samples=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassicalConfig(WindowsConfig):
+    """Of a classical classifier.
+
+    Args:
+        model: The classifier.
+    """
+
+    task: Literal["classical"] = "classical"
+    model: Annotated[Choice, Slot(CLASSICAL, "model.name", "model.")]
+
+
+class Fitted(NamedTuple):
+    model: Choice
+    estimator: Any
+    x: np.ndarray  # what it was fitted on
+    y: np.ndarray
+
+
+def _inputs(model: Choice, x: Float[np.ndarray, "windows length channels"]) -> np.ndarray:
+    """The samples, channels first, or the ten features of each channel."""
+    x = x.transpose(0, 2, 1)
+    if model.entry.options.get("reads_samples"):
+        return x
+    return transforms.features(np.concatenate(x)).reshape(len(x), -1).astype(float)
+
+
+def _decision_surface(estimator: Any, x: Float[np.ndarray, "windows features"], y: np.ndarray) -> dict[str, np.ndarray]:
+    """Of the classifier refitted on the two features that best separate the training classes."""
+    from sklearn.feature_selection import f_classif
+
+    merit = np.nan_to_num(f_classif(x, y)[0], posinf=0)
+    first = merit.argmax()
+    pair = [first, np.argmax(merit * (1 - np.nan_to_num(np.corrcoef(x.T)[first], nan=1) ** 2))]
+    low, high = np.quantile(x[:, pair], [0.005, 0.995], axis=0)
+    grid = np.stack(np.meshgrid(*np.linspace(low, high, _GRID).T), axis=-1).reshape(-1, 2)
+    shown = slice(None, None, -(-len(y) // 400))
+    return {
+        "surface": estimator.fit(x[:, pair], y).predict(grid).reshape(_GRID, _GRID),
+        "extent": np.stack([low, high], axis=1).ravel(),
+        "axes": np.array([FEATURE_NAMES[index % len(FEATURE_NAMES)] for index in pair]),
+        "points": x[shown][:, pair],
+        "point_labels": y[shown],
+    }
+
+
+def fit(config: ClassicalConfig, parts: Parts, *_: object) -> Fitted:
+    """The classifier of `config`, on the labelled training windows of `parts`."""
+    if parts.test is None:
+        raise UserError(
+            "A classical classifier is only for comparison and needs test windows: give more labelled data."
+        )
+    train = parts.train.take(parts.train.y != UNLABELLED)
+    x = _inputs(config.model, train.x)
+    with warnings.catch_warnings(action="ignore"):  # the duration is a constant feature
+        return Fitted(config.model, config.model.build()(config.seed).fit(x, train.y), x, train.y)
+
+
+def assess(fitted: Fitted, parts: Parts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The figures of a `fitted` classifier on the test part of `parts`, and the evidence that the report draws."""
+    from sklearn.model_selection import cross_val_score
+
+    assert parts.test is not None
+    (model, estimator, x, y), classes = fitted, parts.signature.classes
+    with warnings.catch_warnings(action="ignore"):
+        predicted = estimator.predict(_inputs(model, parts.test.x))
+        results = class_figures(np.eye(len(classes))[predicted], parts.test.y, classes) | parts.facts()
+        if x.ndim > 2:
+            return results, {}
+        if (folds := min(_FOLDS, np.bincount(y).min())) > 1:
+            results["cross_validation_accuracy"] = cross_val_score(estimator, x, y, cv=folds).mean()
+        return results, _decision_surface(estimator, x, y)

@@ -1,0 +1,98 @@
+"""The pre-training objectives that `pretrain.objective` chooses from."""
+
+import functools
+from typing import Annotated, Protocol
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mwrjax.components import Fraction, Positive, Registry, Rule, Size
+from mwrjax.models.classifier import MLP
+from mwrjax.signal.augment import Augmenter, views_of
+
+Batch = Float[Array, "batch length channels"]
+Scalar = Float[Array, ""]
+
+OBJECTIVES = Registry("objective", facts=("augment", "projection"))
+
+
+class Encode(Protocol):
+    def __call__(self, windows: Batch, tokens: bool = False) -> Array:
+        """The encoder's vector for each of any number of `windows`.
+
+        With `tokens`, it is windows x tokens x width: the `tokens` that the encoder sows, or else its vector as one.
+        """
+
+
+def register_objective(name: str, objective: type[nn.Module]) -> None:
+    """Lets `pretrain.objective` choose a self-supervised objective, whose fields become keys of `pretrain`.
+
+    Args:
+        name: Its name in configs.
+        objective: A Flax module, called with an `Encode`, a batch of windows and a random key. It returns the loss, or
+            that and a dict of figures to log. Its own layers train with the encoder. A field `augment` is given the
+            config's `Augmenter`, and a field `projection` the widths of `head.projection`.
+    """
+    OBJECTIVES.add(name, objective)
+
+
+def nt_xent(views: Float[Array, "rows features"], temperature: float) -> Scalar:
+    """MS-Informer's Eq. 16 at this `temperature`, as a mean. Rows 2i and 2i + 1 of `views` are of window i."""
+    unit = views * jax.lax.rsqrt(jnp.sum(views**2, axis=-1, keepdims=True) + 1e-12)
+    rows = jnp.arange(len(views))
+    similarity = jnp.where(rows[:, None] == rows[None], -jnp.inf, unit @ unit.T / temperature)  # Eq. 2
+    return -jax.nn.log_softmax(similarity)[rows, rows ^ 1].mean()
+
+
+class Contrastive(nn.Module):
+    """Two augmented views of a window should agree with each other, and with no other window.
+
+    Args:
+        augment: Makes the views.
+        projection: The widths of the projection head.
+        pairing: The views' augmentations: C1 to C6 of the paper's Table 5, or as in noise+translation/scaling.
+        temperature: Divides the similarities.
+    """
+
+    augment: Augmenter
+    projection: tuple[int, ...]
+    pairing: Annotated[str, Rule("a pairing", views_of)] = "C4"
+    temperature: Positive = 0.2
+
+    @nn.compact
+    def __call__(self, encode: Encode, windows: Batch, key: PRNGKeyArray) -> Scalar:
+        views = [
+            jax.vmap(functools.partial(self.augment, names))(keys, windows)
+            for names, keys in zip(views_of(self.pairing), jax.random.split(key, (2, len(windows))), strict=True)
+        ]
+        features = encode(jnp.stack(views, axis=1).reshape(-1, *windows.shape[1:]))
+        return nt_xent(MLP(self.projection, name="projection")(features)[0], self.temperature)
+
+
+class MaskedReconstruction(nn.Module):
+    """Stretches of a window are set to zero, and each token rebuilds the samples that it stands for.
+
+    Args:
+        mask_share: The share of the stretches that are hidden.
+        mask_length: The samples in a stretch.
+    """
+
+    mask_share: Fraction = 0.3
+    mask_length: Size = 8
+
+    @nn.compact
+    def __call__(self, encode: Encode, windows: Batch, key: PRNGKeyArray) -> tuple[Scalar, dict[str, Scalar]]:
+        batch, length, channels = windows.shape
+        stretches = jax.random.bernoulli(key, self.mask_share, (batch, -(-length // self.mask_length), 1))
+        hidden = jnp.repeat(stretches, self.mask_length, axis=1)[:, :length]
+        tokens = encode(jnp.where(hidden, 0, windows), tokens=True)
+        rebuilt = nn.Dense(-(-length // tokens.shape[1]) * channels, kernel_init=nn.initializers.zeros)(tokens)
+        error = rebuilt.reshape(batch, -1, channels)[:, :length] - windows
+        loss, power = (jnp.mean(hidden * x**2) / self.mask_share for x in (error, windows))
+        return loss, {"explained_variance": 1 - loss / jnp.maximum(power, 1e-12)}
+
+
+register_objective("contrastive", Contrastive)
+register_objective("masked", MaskedReconstruction)

@@ -1,0 +1,121 @@
+"""A trained detector: its cleaning, its scorers and its threshold, and how it scores rows as they come."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from mwrjax.data.cleaning import Cleaner, Cleaning, Steps
+from mwrjax.data.telemetry import Rows
+from mwrjax.detect.blocks import Scored
+from mwrjax.detect.config import DetectorConfig, Rowwise
+from mwrjax.detect.cycle import Cycle
+from mwrjax.detect.network import Network, build_network
+from mwrjax.detect.persistence import Persistence
+from mwrjax.detect.scorers import RowScorer, joined_steps
+from mwrjax.ops.inference import on_local_devices
+
+
+def build_scorer(settings: Rowwise, count: int) -> RowScorer | None:
+    """The row scorer of these `settings`, sized for `count` training steps."""
+    return None if settings.scorer.name == "none" else settings.scorer.build().sized(count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Detector:
+    config: DetectorConfig
+    cleaning: Cleaning
+    training_steps: int  # the scorers are sized by it
+    states: dict[str, PyTree]  # of "rowwise", "cycle", "persistence" and "network", where in use
+    units: dict[str, float]  # each scorer's score is divided by its unit before the largest is taken
+    threshold: float
+    simulated: bool = False
+    period: int = 0  # of the machine's cycle, in steps; 0 is none
+    held_out: np.ndarray | None = None  # the healthy scores that set the threshold; only straight from training
+
+    @functools.cached_property
+    def rowwise(self) -> RowScorer | None:
+        return build_scorer(self.config.rowwise, self.training_steps)
+
+    @functools.cached_property
+    def network(self) -> Network | None:
+        return build_network(self.config, self.training_steps)
+
+    @property
+    def cycle(self) -> Cycle | None:
+        return Cycle(self.period) if self.period else None
+
+    @property
+    def persistence(self) -> Persistence | None:
+        return Persistence(self.config.rowwise.persistence) if "persistence" in self.states else None
+
+    @property
+    def history(self) -> int:
+        """The steps that a score depends on."""
+        longest = max(scorer.history for scorer in (self.rowwise, self.cycle, self.network) if scorer)
+        return longest + (self.persistence.span if self.persistence else 0)
+
+    @property
+    def merge_steps(self) -> int:
+        """Alarms closer together than this are one event."""
+        rowwise, network = self.rowwise, self.network
+        memory = max(rowwise.history if rowwise else 0, network.framing.hop if network else 0)
+        return memory if self.config.alarm.merge_steps is None else self.config.alarm.merge_steps
+
+    @functools.cached_property
+    def _network_state(self) -> PyTree:
+        return on_local_devices(self.states["network"])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # devices cannot be copied
+
+    def score(self, steps: Steps, rowwise: Scored) -> Scored:
+        """From the `steps` and their `rowwise` scores. Blame comes from the scorer that gave the score."""
+        parts = {}
+        if self.rowwise:
+            score = rowwise[0] * self.cycle.factor(self.states["cycle"], steps) if self.cycle else rowwise[0]
+            if self.persistence:
+                score = score * self.persistence.factor(self.states["persistence"], score, steps.age)
+            parts["rowwise"] = score, rowwise[1]
+        if self.network:
+            parts["network"] = self.network.score(self._network_state, steps)
+        (score, blame), *others = (
+            (score / np.float32(self.units[name]), blame) for name, (score, blame) in parts.items()
+        )
+        for other_score, other_blame in others:
+            higher = ~(other_score <= score) & ~np.isnan(other_score)
+            score, blame = np.where(higher, other_score, score), np.where(higher[:, None], other_blame, blame)
+        return score, blame
+
+
+class Scores(NamedTuple):
+    score: Float[np.ndarray, "rows"]  # NaN in an outage, and until there is enough history
+    blame: Float[np.ndarray, "rows channels"]
+
+
+class Scorer:
+    """Scores sorted rows in any number of calls. How they are divided does not change a score."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector, self.cleaner = detector, Cleaner(detector.cleaning)
+        channels = len(detector.cleaning.channels)
+        self.recent = Steps(np.zeros((1, channels), np.float32), np.zeros(1, np.int32))
+        self.rowwise: Scored = np.full(1, np.nan, np.float32), self.recent.values  # the recent steps' scores
+        self.memory = None  # the row scorer's own
+
+    def __call__(self, rows: Rows) -> Scores:
+        (new, seen), detector, before = self.cleaner(rows), self.detector, len(self.recent.age)
+        steps, rowwise = joined_steps(self.recent, new), self.rowwise
+        if detector.rowwise and len(new.age):
+            self.memory, fresh = detector.rowwise.stream(detector.states.get("rowwise", {}), self.memory, new)
+            rowwise = (
+                np.concatenate([rowwise[0], fresh[0]], dtype="f4"),
+                np.concatenate([rowwise[1], fresh[1]], dtype="f4"),
+            )
+        score, blame = detector.score(steps, rowwise)
+        kept = slice(-detector.history - 1, None)
+        self.recent, self.rowwise = steps.take(kept), (rowwise[0][kept], rowwise[1][kept])
+        at = before - 1 + np.maximum(seen, 0)
+        return Scores(np.where(seen >= 0, score[at], np.nan), blame[at])

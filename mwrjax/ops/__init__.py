@@ -1,0 +1,1 @@
+"""The tuned kernels, and the batching that makes the models fast."""

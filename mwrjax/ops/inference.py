@@ -1,0 +1,117 @@
+"""Applying a function of one row to any number of host rows, on all of this host's devices."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int, PyTree
+
+from mwrjax import runtime
+from mwrjax.ops.batching import AXIS, device_mesh, over_chunk, row_count
+
+RowFunction = Callable[[PyTree, PyTree], PyTree]  # of the constants and one row
+
+_CPU_BLOCK_BYTES = 1 << 19  # of rows for each device in one call
+_GPU_BLOCK_BYTES = 1 << 24
+_GPU_SIZE_STEP = 16  # between the sizes of a GPU's blocks: each size is compiled once
+_CALLS_IN_FLIGHT = 4  # fetching a little late keeps the devices busy and their memory bounded
+
+
+def on_local_devices(tree: PyTree) -> PyTree:
+    """A copy on each of this host's devices. A tree that is there already costs nothing."""
+    if all(isinstance(leaf, jax.Array) and leaf.committed for leaf in jax.tree.leaves(tree)):
+        return tree
+    return jax.device_put(tree, NamedSharding(device_mesh(local=True), PartitionSpec()))
+
+
+@functools.cache
+def _on_device(count: int, mesh: Mesh) -> Int[Array, ""]:
+    """A host number as an argument would cost a transfer in every call."""
+    return jax.device_put(np.int32(count), NamedSharding(mesh, PartitionSpec()))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(function: RowFunction, chunk: int, mesh: Mesh) -> Callable[..., PyTree]:
+    """Each device works through its first `chunks` chunks. That count is data, so a new input size compiles nothing."""
+    of_chunk = jax.jit(lambda constants, rows: over_chunk(functools.partial(function, constants), rows))
+
+    def on_device(constants: PyTree, chunks: Int[Array, ""], rows: PyTree) -> PyTree:
+        def outputs_of(index: Array | int) -> PyTree:
+            own = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, index * chunk, chunk), rows)
+            return of_chunk(constants, own)
+
+        def store(index: Array, outputs: PyTree) -> PyTree:
+            update = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0)
+            return jax.tree.map(update, outputs, outputs_of(index))
+
+        if (count := row_count(rows)) == chunk:
+            return outputs_of(0)
+        blank = jax.tree.map(lambda one: jnp.zeros((count, *one.shape[1:]), one.dtype), jax.eval_shape(outputs_of, 0))
+        return jax.lax.fori_loop(0, chunks, store, blank)
+
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
+    return runtime.jit(sharded, same_bits=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Method:
+    """A bound method that equals another when their objects are equal. Python's own need the very same object."""
+
+    function: Callable[..., PyTree]
+    owner: object
+
+    def __call__(self, constants: PyTree, row: PyTree) -> PyTree:
+        return self.function(self.owner, constants, row)
+
+
+def _chunk_and_share(rows: PyTree, devices: int, cpu_chunk: int, gpu_chunk: int) -> tuple[int, int]:
+    """The rows that a device computes together, and those that it is sent in one call."""
+    row_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(rows))
+    if runtime.on_cpu():
+        return cpu_chunk, cpu_chunk * min(max(_CPU_BLOCK_BYTES // (cpu_chunk * row_bytes), 1), 128)
+    chunk = max(min(gpu_chunk, _GPU_BLOCK_BYTES // row_bytes), 1)
+    while chunk // _GPU_SIZE_STEP * devices >= row_count(rows):
+        chunk //= _GPU_SIZE_STEP
+    return chunk, chunk
+
+
+def map_rows(function: RowFunction, constants: PyTree, rows: PyTree, cpu_chunk: int, gpu_chunk: int = 4096) -> PyTree:
+    """`function` must be hashable. Returns host arrays.
+
+    On a CPU the chunks have one size, so a row's result does not depend on what else is in the input. A GPU takes up
+    to `gpu_chunk` rows at once, in one of a few sizes, which can round differently.
+    """
+    mesh, count, constants = device_mesh(local=True), row_count(rows), on_local_devices(constants)
+    chunk, share = _chunk_and_share(rows, mesh.size, cpu_chunk, gpu_chunk)
+    if inspect.ismethod(function):
+        function = _Method(function.__func__, function.__self__)
+    compiled, block = _compiled(function, chunk, mesh), share * mesh.size
+
+    def launch(start: int) -> tuple[PyTree, slice | np.ndarray]:
+        """The outputs, and where this block's rows are in them. A last, short block is spread over the devices."""
+        left = min(count - start, block)
+        chunks, own = -(-left // (chunk * mesh.size)), jax.tree.map(lambda leaf: leaf[start : start + left], rows)
+        if left == block:
+            return compiled(constants, _on_device(chunks, mesh), own), slice(None)
+        device, place = np.divmod(np.arange(left), chunks * chunk)
+        places = device * share + place
+        padded = jax.tree.map(lambda leaf: np.zeros((block, *leaf.shape[1:]), leaf.dtype), own)
+        for whole, part in zip(jax.tree.leaves(padded), jax.tree.leaves(own), strict=True):
+            whole[places] = part
+        return compiled(constants, _on_device(chunks, mesh), padded), places
+
+    def fetch(outputs: PyTree, places: slice | np.ndarray) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[places], jax.device_get(outputs))
+
+    finished, running = [], []
+    for start in range(0, count, block):
+        running.append(launch(start))
+        if len(running) > _CALLS_IN_FLIGHT:
+            finished.append(fetch(*running.pop(0)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *finished, *(fetch(*call) for call in running))

@@ -1,1 +1,0 @@
-"""Window classification: from sources to a trained, stored and evaluated classifier."""

@@ -1,1 +1,0 @@
-"""Anomaly detection: from healthy telemetry to a detector, and from new rows to alarms."""

@@ -1,0 +1,113 @@
+"""From files to what a detector trains on, and to known faults."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mwrjax.data import cells, dates, feeds, tables, telemetry
+from mwrjax.data.names import folded
+from mwrjax.data.options import ReadOptions
+from mwrjax.data.telemetry import FAULTY, Feed, Rows, array_feed
+from mwrjax.detect.config import DetectorConfig
+from mwrjax.detect.datasets import Telemetry, TestRows
+from mwrjax.detect.evaluation import Fault, labelled_faults
+from mwrjax.messages import UserError
+from mwrjax.tasks.inputs import Inputs
+
+_COLUMNS = {
+    "start_row": (),
+    "stop_row": ("end_row",),
+    "start": ("start_time",),
+    "stop": ("end", "stop_time", "end_time"),
+    "channels": ("channel",),
+}
+
+
+def read_faults(path: Path, rows: Rows, channels: Sequence[str], options: ReadOptions) -> list[Fault]:
+    """An events table, by rows (`stop_row` excluded) or by times (`stop` included)."""
+    records = tables.read_records(
+        path, options, _COLUMNS, lambda keys: {"start_row", "stop_row"} <= keys or {"start", "stop"} <= keys
+    )
+    if records is None:
+        raise UserError(
+            f"{path} is not an events table: it needs the columns start_row and stop_row, or start and stop."
+        )
+    if not records:
+        return []
+    if "start_row" in records[0]:
+        (starts, stops), key = (
+            (tables.record_numbers(records, name, path, options) for name in ("start_row", "stop_row")),
+            rows.numbers,
+        )
+    elif cells.is_number(records[0]["start"]):
+        starts, stops = (
+            tables.record_numbers(records, name, path, options) * cells.SECOND for name in ("start", "stop")
+        )
+        stops, key = stops + 1, rows.stamps
+    else:
+        spelled = pa.array([record[name] for name in ("start", "stop") for record in records])
+        starts, stops = np.split(
+            dates.times(spelled, options.date_order or dates.date_order([spelled], str(path)), str(path)), 2
+        )
+        stops, key = stops + 1, rows.stamps
+    known, faults = {folded(name) for name in channels}, []
+    for record, start, stop in zip(records, starts, stops, strict=True):
+        if start == cells.NO_TIME or not len(inside := np.flatnonzero((key >= start) & (key < stop))):
+            raise UserError(
+                f"{path}: the event {', '.join(record.values())} covers no row of the input: mend or remove it."
+            )
+        named = record.get("channels", "")
+        parts = (
+            [named] if folded(named) in known else named.split(";" if ";" in named else "," if "," in named else None)
+        )
+        faults.append(Fault(int(inside[0]), int(inside[-1]) + 1, frozenset(map(folded, parts))))
+    return faults
+
+
+def known_faults(rows: Rows, feed: Feed, events: Path | None, options: ReadOptions) -> list[Fault] | None:
+    if events and options.label_column:
+        raise UserError("--events and --label_column both give the faults: pass one of them.")
+    if events:
+        return read_faults(events, rows, feed.channels, options)
+    return labelled_faults(rows.labels == FAULTY) if options.label_column else None
+
+
+def _from_dataset(config: DetectorConfig) -> Telemetry:
+    def feed(columns: Any, names: list[Any]) -> Feed:
+        values = np.array([columns[name] for name in names], float).T
+        return array_feed(f"the data set {config.dataset.name}", list(map(str, names)), values, "seconds")
+
+    columns, test_columns, truth = config.dataset.build()()
+    healthy, test = Telemetry.of(feed(columns, list(columns))), None
+    if test_columns is not None:
+        faults = [Fault(start, stop, frozenset(map(folded, channels))) for start, stop, *channels in truth]
+        test_feed = feed(test_columns, list(columns))
+        test = TestRows(test_feed, telemetry.load(test_feed, healthy.reference)[0], faults)
+    return dataclasses.replace(healthy, simulated=config.dataset.entry.options["simulated"], test=test)
+
+
+def read_telemetry(config: DetectorConfig, inputs: Inputs) -> Telemetry:
+    """The files of `inputs` or, without any, the data set of the `config`."""
+    if inputs.flaws or (inputs.events and not inputs.test_data):
+        raise UserError("--flaws is for classifiers, and --events describes --test_data: drop the flag.")
+    options = inputs.options
+    if inputs.data is None:
+        healthy = _from_dataset(config)
+    else:
+        unlabelled = (
+            inputs.test_data
+            and options.label_column
+            and not feeds.has_column(inputs.data, options, options.label_column)
+        )
+        own = dataclasses.replace(options, label_column="") if unlabelled else options  # healthy rows need no labels
+        healthy = Telemetry.of(feeds.open_feed(inputs.data, own, besides=inputs.events))
+    if not inputs.test_data:
+        return healthy
+    feed = feeds.open_feed(inputs.test_data, options, healthy.channels, besides=inputs.events)
+    rows, _ = telemetry.load(feed, healthy.reference)
+    faults = known_faults(rows, feed, inputs.events, options)
+    return dataclasses.replace(healthy, test=TestRows(feed, rows, faults))

@@ -170,6 +170,7 @@ def test_coarsely_rounded_times_give_the_true_rate(tmp_path):
         (HEADER + "\n" + BODY.replace(",", " s,"), "'0.0 s' is not a time"),
         ("words\nonly\n", "no rows of numbers"),
         ("", "is empty"),
+        (FRAME.assign(note=["ok"] * 350 + ["?"] * 50).to_csv(index=False).replace("?", '"odd', 1), "quotation mark"),
     ],
 )
 def test_refusals_name_the_cause(tmp_path, content, cause):

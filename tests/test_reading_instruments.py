@@ -81,9 +81,9 @@ def write_tdms(path, properties, group=None, **channels):
         writer.write_segment([nptdms.GroupObject("g", group or {}), *objects])
 
 
-def write_uff(path):
+def write_uff(path, samples=SIGNAL):
     record = pyuff.prepare_58(
-        binary=0, func_type=1, id1="flux", data=SIGNAL, x=FRAME.time_s.to_numpy(), abscissa_spacing=1,
+        binary=0, func_type=1, id1="flux", data=samples, x=np.arange(len(samples)) / 2000, abscissa_spacing=1,
         rsp_node=1, rsp_dir=1, ref_node=1, ref_dir=1, abscissa_spec_data_type=17, ordinate_spec_data_type=12,
         orddenom_spec_data_type=0,
     )  # fmt: skip
@@ -168,6 +168,7 @@ def test_volts_are_converted_for_a_model_in_millivolts(tmp_path):
     ("name", "encodings"),
     [
         *((name, ["cp1252"]) for name in ("Temp (°C)", "Öldruck", "Flussdichte (µT)", "Größe", "débit m³/h")),
+        *((name, []) for name in ("Lôvä-Suçtélî", "поток")),
         *((name, ["gb18030"]) for name in ("漏磁", "左截割电流(A)", "温度(℃)")),
     ],
 )

@@ -69,7 +69,13 @@ FORMATS = [
     *("%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M", "%d.%m.%y %H:%M", "%y-%m-%d %H:%M:%S"),
     *("%y/%m/%d %H:%M", "%Y %m %d %H:%M", "%Y-%m-%d %H:%M:%S:000", "%Y-%m-%d %H:%M:%S,000", "%d-%b-%Y %H:%M:%S"),
     *("%d%b%Y:%H:%M:%S", "%Y年%m月%d日 %H:%M:%S", "%Y年%m月%d日%H时%M分%S秒", "%Y%m%d %H:%M:%S", "%Y%m%d%H%M%S"),
-    *("%Y%m%d_%H%M%S", "%b %d, %Y %I:%M:%S %p", "%a, %d %b %Y %H:%M:%S GMT", "%Y-%m-%d %H:%M:%S UTC"),
+    *(
+        "%Y%m%d_%H%M%S",
+        "%d.%m.%Y %H.%M.%S",
+        "%b %d, %Y %I:%M:%S %p",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%Y-%m-%d %H:%M:%S UTC",
+    ),
 ]
 SPELLED = {spelling: wide(TIMES.strftime(spelling)) for spelling in FORMATS} | {
     zone: wide((TIMES + hours * HOURS).strftime(f"%Y-%m-%d %H:%M:%S {zone}"))
@@ -128,7 +134,8 @@ def test_times_of_day_pass_midnight(load):
 
 
 @pytest.mark.parametrize(
-    "cell", ["2026-13-45 10:00", "1690-01-01 00:00:00", "2250-01-01 00:00:00", "2026-10-06 01:00 XYZ"]
+    "cell",
+    ["2026-13-45 10:00", "2026-10-06 0130", "1690-01-01 00:00:00", "2250-01-01 00:00:00", "2026-10-06 01:00 XYZ"],
 )
 def test_an_error_about_time_gives_the_row(load, cell):
     table = wide(TIMES.astype(str))

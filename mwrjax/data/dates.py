@@ -23,6 +23,7 @@ _PARTS = (
     rf" ?(?P<after>(?:{MERIDIEM})\b\.?)? ?(?P<zone>[^:\d].*)?)?$"
 )
 _NUMERIC = re.compile(r"(?:[^\W\d]+,? )?(\d{1,4})([-/. 年]) ?(\d\d?)[-/. 月] ?(\d{1,4})日?(?: ?(?:星期|周).)?")
+_WITH_MONTH_NAME = re.compile(r"(?i)(?=.*[a-z]{3})\D*\d+\D+\d+|\d{8}")  # or as 20261005
 # CST and IST each name several zones, so they stay as written, and CDT is counted from CST.
 _ZONE_HOURS = {
     name: hours
@@ -54,6 +55,7 @@ _ZONE_HOURS = {
 
 def _parts(column: pa.Array) -> pa.StructArray:
     text = pc.replace_substring_regex(cells.texts(column), _COMPACT, r"\1-\2-\3 \4:\5:\6")
+    text = pc.replace_substring_regex(text, r"(\d[ T_]\d\d?)[.-](\d\d)[.-](\d\d)", r"\1:\2:\3")
     return pc.extract_regex(pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}]+", " "), _PARTS)
 
 
@@ -64,7 +66,7 @@ def _day(spelled: str, order: str) -> int | None:
             fields = dict(zip("ymd" if len(match[1]) > 2 else order, match.group(1, 3, 4), strict=True))
             year = int(fields["y"]) + (0 if len(fields["y"]) > 2 else 1900 if int(fields["y"]) >= 70 else 2000)
             date = datetime.date(year, int(fields["m"]), int(fields["d"]))
-        elif cells.is_date(spelled) or re.fullmatch(r"\d{8}", spelled):
+        elif _WITH_MONTH_NAME.fullmatch(spelled) and (spelled.isdigit() or cells.is_date(spelled)):
             import dateutil.parser
 
             date = dateutil.parser.parse(spelled).date()

@@ -31,23 +31,35 @@ def _data_rows(block: Block, names: Row, first_is_value: bool, account: Account)
     first = block[0]
     if not cells.is_text(first) and (not first.null_count or len(block) == 1):
         return block
-    suspect = np.flatnonzero(~cells.matching(first, r"^[\d+-]"))
-    if not len(suspect):
+    if not len(suspect := np.flatnonzero(cells.matching(first, r"^($|[^\d+-])"))):
         return block
-    first, *others = (cells.texts(column.take(suspect)) for column in block)
-    alone = np.all([np.ones(len(suspect), bool), *(cells.mask(pc.equal(column, "")) for column in others)], axis=0)
-    wordy = cells.matching(first, r"\pL\pL|^#") & ~cells.matching(first, "(?i)^nan$") & bool(others) & first_is_value
-    header = np.all([cells.mask(pc.equal(*pair)) for pair in zip([first, *others], names, strict=False)], axis=0)
-    remark = (alone & wordy) | cells.matching(first, r"^(#\s|\$RT_COUNT\$)")
-    remark |= cells.matching(first, _TRAILER) & first_is_value
-    keep = np.ones(len(block[0]), bool)
-    for reason, found in (
-        ("empty", alone & cells.mask(pc.equal(first, ""))),
-        ("a repeat of the header", header & np.full(len(suspect), bool(names))),
-        (_REMARK, remark),
-    ):
-        account.skip(np.count_nonzero(keep[suspect[found]]), reason)
-        keep[suspect[found]] = False
+    first, keep = first.take(suspect), np.ones(len(block[0]), bool)
+
+    def others_are(rows: np.ndarray, expected: Row) -> np.ndarray:
+        for column, cell in zip(block[1:], expected, strict=False):
+            rows = rows[cells.mask(pc.equal(cells.texts(column.take(rows)), cell))]
+        return rows
+
+    def starting(pattern: str) -> np.ndarray:
+        return suspect[cells.matching(first, pattern)]
+
+    blanks = [""] * len(block)
+    found = [("empty", others_are(starting("^$"), blanks)), (_REMARK, starting(r"^(#\s|\$RT_COUNT\$)"))]
+    if names:
+        found.append(
+            (
+                "a repeat of the header",
+                others_are(suspect[cells.mask(pc.equal(cells.texts(first), names[0]))], names[1:]),
+            )
+        )
+    if first_is_value and len(block) > 1:
+        found += [
+            (_REMARK, starting(_TRAILER)),
+            (_REMARK, others_are(np.setdiff1d(starting(r"\pL\pL"), starting("(?i)^nan$")), blanks)),
+        ]
+    for reason, rows in found:
+        account.skip(np.count_nonzero(keep[rows]), reason)
+        keep[rows] = False
     return block if keep.all() else [column.filter(keep) for column in block]
 
 
@@ -84,7 +96,8 @@ def _is_note(row: Row, first_row: Row) -> bool:
     starts = [bool(re.match(r"\W*\d", cell)) for cell in row]
     if is_remark(row) or row[0].startswith("$") or not any(starts):
         return True
-    return cells.is_value(first_row[0]) and bool(re.search(r"[^\W\d]{2}", row[0])) and not starts[0] and sum(starts) < 2
+    is_word = cells.kind(row[0]) == "text" and not starts[0]
+    return cells.is_value(first_row[0]) and is_word and sum(starts) < 2
 
 
 def _even_rows(
@@ -129,7 +142,7 @@ def text_table(path: Path, options: ReadOptions) -> Table:
     decimal = options.decimal or cells.decimal_mark(sample, source, delimiter == ";")
     kinds = [set(map(cells.kind, column)) - {"empty"} for column in zip(*body[:50], strict=True)]
     types = [pa.float64() if found == {"number"} else pa.string() for found in kinds]
-    parse = functools.partial(text.parse, delimiter=delimiter, types=types, decimal=decimal)
+    parse = functools.partial(text.parse, delimiter=delimiter, types=types, decimal=decimal, source=source)
     unread = [opened]
 
     def read(account: Account) -> Iterator[Block]:

@@ -149,7 +149,7 @@ def find_layout(rows: Sequence[Row], source: str) -> Layout:
     values = [[kind for kind in column if kind not in ("text", "empty")] for column in found]
     kinds = {column: max(each, key=each.count) for column, each in enumerate(values) if each}
     if (start := _data_start(rows, width, kinds)) is None:
-        raise UserError(f"{source} seems to be text with no rows of numbers near its start: is it the right file?")
+        raise UserError(f"{source} has no rows of numbers near its start: is it the right file?")
     used = max(column + 1 for row in fitting[len(fitting) // 2 :] for column in range(width) if row[column])
     above = [[row[0].lstrip("# "), *row[1:]] for row in rows[:start] if any(row)]
     candidates = [row for row in above if not (row[0].endswith((":", "=")) and any(map(cells.is_number, row)))]
@@ -162,7 +162,8 @@ def find_layout(rows: Sequence[Row], source: str) -> Layout:
     if len(candidates) > 1 and could_name(candidates[-2]):
         given = [cell for cell in candidates[-1][:used] if cell]
         repeats = used > 2 and len(set(given)) < len(given)
-        if repeats or sum(is_unit(cell) or bool(_UNIT.fullmatch(cell)) for cell in given) * 2 > len(given):
+        known = sum((is_unit(cell) and cell != "t") or bool(_UNIT.fullmatch(cell)) for cell in given)
+        if repeats or known * 2 > len(given) or (known and any(map(cells.is_number, candidates[-1][used:]))):
             units = [cell.strip("[]()（）") for cell in candidates.pop()]
     names = candidates[-1] if candidates and could_name(candidates[-1]) else []
     if len(names) == 2 and cells.is_number(names[1]) and cells.kind(names[0]) == "text" and not units:

@@ -59,7 +59,7 @@ def _signal_columns(
 ) -> list[int]:
     names = [table.names[column] for column in candidates]
     if options.channel == ("all",):
-        chosen = [column for column in candidates if columns.is_numeric(table, column)]
+        chosen = [column for column in candidates if columns.is_numeric(table, column)] or candidates
     elif options.channel:
         chosen = [candidates[find_name(name, names, f"{table.source} has no channel")] for name in options.channel]
     elif expected and all(len(matches(name, names)) == 1 for name in expected):
@@ -92,7 +92,8 @@ def _sampling(times: Int[np.ndarray, "rows"], source: str) -> tuple[float, float
         raise UserError(f"{source}: the time column does not advance: mend it, or give the rate with --rate_hz.")
     longest = max(1.5 * np.median(steps[changes]), 1.01 * np.quantile(steps[changes], 0.9))
     steady = steps[changes[0] + 1 : changes[-1] + 1]
-    steady = steady[steady <= longest]
+    if not (steady := steady[steady <= longest]).any():
+        raise UserError(f"{source}: the time column has no steady step: mend it, or give the rate with --rate_hz.")
     rate_hz, doubt = len(steady) * cells.SECOND / steady.sum(), max(np.ptp(steady), 1) / steady.sum()
     rounded = (float(f"{rate_hz:.{digits}g}") for digits in range(2, 18))
     return cells.SECOND / next(rate for rate in rounded if abs(rate / rate_hz - 1) <= min(doubt, 0.01)), longest

@@ -5,10 +5,10 @@ import warnings
 import zipfile
 from pathlib import Path
 
-from mwrjax.data import arrays, limits
+from mwrjax.data import arrays, cells, limits
 from mwrjax.data.layout import Row
 from mwrjax.data.names import find_name
-from mwrjax.messages import UserError, import_extra, listed
+from mwrjax.messages import UserError, import_extra, listed, notice
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>\s*<(?!/)')
@@ -51,6 +51,10 @@ def sheet_rows(path: Path, sheet: str) -> list[Row]:
 
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about merged cells, which we ignore
         sheets = arrays.guarded(sheets_of, path)
+    numeric = [name for name, rows in sheets.items() if sum(any(map(cells.is_number, row)) for row in rows[:300]) > 1]
+    if len(sheets) > len(numeric) == 1:
+        notice(f"{path}: only the sheet {numeric[0]} holds rows of numbers, so the others are left out.")
+        return sheets[numeric[0]]
     if len(sheets) != 1:
         raise UserError(f"{path} has {len(sheets)} sheets with data ({listed(sheets)}): choose one with --sheet.")
     return sheets.popitem()[1]

@@ -1,6 +1,7 @@
 """The one reading layer: every supported file opens as a table that is read in blocks."""
 
 import collections
+import csv
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -159,7 +160,19 @@ def read_records(
         return None
     keys, index, rows, delimiter = max(headers, key=lambda header: len(set(header[0])))
     if delimiter:
-        rows = split_rows(list(text.all_lines(blocks)), delimiter)
+        body_lines = (f"{line}\n" for line in itertools.islice(text.all_lines(blocks), index + 1, None))
+        reader = csv.reader(body_lines, delimiter=delimiter, skipinitialspace=True)  # a quoted cell may span lines
+        rows = rows[: index + 1] + [[cell.strip() for cell in row] for row in reader]
+        if open_cell := next(
+            (
+                cell
+                for row in rows
+                for cell in row
+                if re.search(f"\n(.*[{delimiter}]){{{max(len(keys) - 1, 1)}}}", cell)
+            ),
+            None,
+        ):
+            raise UserError(f"{path}: the quotation mark before {open_cell[:30]!r} is not closed on its line: mend it.")
     filled = [row for row in rows[index + 1 :] if any(row)]
     # A remark fills one cell. "#1.npy" is a file, and "# 2.npy,a" may be one.
     body = [row for row in filled if any(row[1:]) or not re.fullmatch(r"#+(\s.*|[^.\d/!?]*)", row[0])]

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.csv
 
-from mwrjax.data import limits
+from mwrjax.data import cells, limits
 from mwrjax.data.layout import SPACES
 from mwrjax.messages import UserError, notice
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 STANDARD_INPUT = Path("-")
 HEAD_LINES = 300
 _BLOCK_BYTES = 2 << 20
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_ENCODINGS = ["utf_16", "gb18030", "cp1252"]
 _LIVE_HEAD_VALUES = 8  # lines of numbers that a live stream must have sent before its layout is judged
 _PARSING_THREADS = 2
 
@@ -59,6 +59,8 @@ def _whole_lines(blocks: Iterable[bytes], source: str) -> Iterator[bytes]:
 
 
 def _encoding_of(block: bytes, source: str) -> str:
+    if b"\0" not in block[:64] and "\ufffd" not in block.decode(errors="replace"):
+        return "utf_8"  # by its definition, so there is nothing to detect
     import charset_normalizer
 
     # Digits say nothing of an encoding, and the library needs some dozens of characters to judge.
@@ -123,7 +125,7 @@ class Parsed(NamedTuple):
     odd: list[tuple[int, str]]  # each line of another width, after the number of rows above it
 
 
-def parse(block: bytes, delimiter: str, types: list[pa.DataType], decimal: str) -> Parsed:
+def parse(block: bytes, delimiter: str, types: list[pa.DataType], decimal: str, source: str) -> Parsed:
     """Numbers come straight from the bytes. A block in which that fails is given as text."""
     if delimiter == SPACES:
         block = re.sub(rb"[ \t]+", b"\t", re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r|$)", b"", block))
@@ -153,9 +155,15 @@ def parse(block: bytes, delimiter: str, types: list[pa.DataType], decimal: str) 
         return Parsed([each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns], odd)
 
     try:
-        return read(types)
+        parsed = read(types)
     except pa.ArrowInvalid:
-        return read([pa.string()] * len(types))
+        parsed = read([pa.string()] * len(types))
+    row = rf"[\r\n]([^\r\n]*{re.escape(delimiter)}){{{min(len(types) - 1, 9)}}}"
+    for column in filter(cells.is_text, parsed.columns) if b'"' in block else ():
+        if (swallowing := cells.matching(column, row)).any():
+            start = column[int(swallowing.argmax())].as_py().splitlines()[0][:40]
+            raise UserError(f"{source}: the quotation mark before {start!r} is not closed on its line: mend that cell.")
+    return parsed
 
 
 def read_ahead(function: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[T]:

@@ -88,6 +88,7 @@ SPELLED |= {
     **{f"epoch {unit}": wide(TIMES.as_unit(unit).asi8, "logged").iloc[:, ::-1] for unit in ("s", "ms", "us", "ns")},
     "epoch beside dates": wide().assign(unix_ms=TIMES.as_unit("ms").asi8),
     "spreadsheet days": wide(DAYS + 25_569),
+    "WinCC's days": wide((DAYS + 25_569) * 1e6, "Time_ms"),
     "MATLAB days": wide(DAYS + 719_529, "t"),
     "shuffled with copies": pd.concat([wide(), wide()[:9]]).sample(frac=1, random_state=0),
     "newest first": wide()[::-1],

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,10 @@ from mwrjax.messages import collected_losses, listed, loss, notice
 
 INCOMPLETE = 4  # the exit status of a result that does not cover all of its input
 
-_collectors: contextvars.ContextVar[tuple[list["Account"], ...]] = contextvars.ContextVar("accounts", default=())
+_MOST_LINES = 10
+
+_Accounts = dict[str, list["Account"]]  # by source, which may be read more than once
+_collectors: contextvars.ContextVar[tuple[_Accounts, ...]] = contextvars.ContextVar("accounts", default=())
 
 
 @dataclasses.dataclass
@@ -65,31 +69,33 @@ def open_account(source: str) -> Account:
     """A new account, which every enclosing `collected_account` will list."""
     account = Account(source)
     for accounts in _collectors.get():
-        accounts.append(account)
+        accounts.setdefault(source, []).append(account)
     return account
 
 
 def account_of(source: str) -> Account:
     """The latest account of a source, for a later step that leaves out more of it."""
-    opened = (account for accounts in _collectors.get()[:1] for account in reversed(accounts))
-    return next((account for account in opened if account.source == source), Account(source))
+    return next((accounts[source][-1] for accounts in _collectors.get() if source in accounts), Account(source))
 
 
 @contextlib.contextmanager
 def collected_account() -> Iterator[dict[str, Any]]:
     """A value for JSON that, once the block ends, holds the `inputs` read inside it and the `losses` given there."""
-    accounts: list[Account] = []
+    accounts: _Accounts = {}
     collected: dict[str, Any] = {}
     token = _collectors.set((*_collectors.get(), accounts))
     try:
         with collected_losses() as losses:
             yield collected
-            for account in accounts:
+            for account in itertools.chain(*accounts.values()):
                 if account._untold:
                     account.report()
     finally:
         _collectors.reset(token)
-        collected |= {"inputs": [account.as_json() for account in accounts], "losses": losses}
+        collected |= {
+            "inputs": [account.as_json() for account in itertools.chain(*accounts.values())],
+            "losses": losses,
+        }
 
 
 def exit_status(collected: Mapping[str, Any]) -> int:
@@ -105,4 +111,5 @@ def account_lines(collected: Mapping[str, Any]) -> list[str]:
         if parts:
             used = f"{entry['rows_used']:,} of {entry['rows']:,} rows are used"
             lines.append(f"{entry['source']}: {used}. Left out: {listed(parts)}.")
-    return lines
+    more = len(lines) - _MOST_LINES
+    return lines[:_MOST_LINES] + [f"Rows or columns of {more:,} more inputs are left out too."] * (more > 0)

@@ -1,6 +1,7 @@
 """Numbers from the cells of a table, however they are spelled. Never a guess: ambiguity is an error."""
 
 import collections
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -40,6 +41,7 @@ class CellError(UserError):
         self.where, self.row, self.complaint = where, int(row), complaint
 
 
+@functools.lru_cache(1 << 12)  # a table's first rows are judged several times
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(unicodedata.normalize("NFKC", cell))) and not is_date(cell)
 

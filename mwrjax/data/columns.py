@@ -29,7 +29,7 @@ _UNIT_ENDINGS = {"time": "s|sec|seconds|ms|us|μs|ns|min|h|utc", "position": "m|
 _FLAG = re.compile(
     r"flag|attack|^att_|anomal|label|fault|alarm|outlier|fail|abnormal|^(is_?)?event$|^y$|故障|异常|报警"
 )
-_UNIX_YEARS = 946_684_800, 4_102_444_800  # 2000 to 2100
+_UNIX_YEARS = 946_684_800, 3_000_000_000  # 2000 to 2065: LabVIEW's seconds since 1904 lie just above
 _SPREADSHEET_1970, _MATLAB_1970 = 25_569, 719_529
 _LOGGING_SECONDS = np.array([0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600])
 
@@ -105,19 +105,19 @@ def calendar_of(table: Table, column: int) -> tuple[float, float] | None:
     """For numbers that stand for dates: the seconds in one unit, and the number that stands for 1970."""
     if not len(values := head_values(table, column)):
         return None
-    middle, steps = np.median(values), np.abs(np.diff(values))
-    for seconds in (1, 1e-3, 1e-6, 1e-9):
-        if _UNIX_YEARS[0] < middle * seconds < _UNIX_YEARS[1]:
-            return (seconds, 0) if unit_factor(unit_of(table, column), "s") in (None, seconds) else None
-    steps = steps[steps > 0]
+    name, unit = folded(table.names[column]), unit_factor(unit_of(table, column), "s")
+    steps = np.abs(np.diff(values))[np.diff(values) != 0]
     step_s = 86_400 * steps[steps < 2 * np.median(steps)].mean() if len(steps) else 0
-    in_days = (
-        re.search("date|stamp|日期", folded(table.names[column])) or np.isclose(step_s, _LOGGING_SECONDS, 0.005).any()
-    )
-    for zero in (_SPREADSHEET_1970, _MATLAB_1970):
-        if in_days and _UNIX_YEARS[0] < (middle - zero) * 86_400 < _UNIX_YEARS[1]:
-            return (86_400, zero) if unit_factor(unit_of(table, column), "s") in (None, 86_400) else None
-    return None
+    calendars = [(seconds, 0.0) for seconds in (1, 1e-3, 1e-6, 1e-9) if unit in (None, seconds)]
+    # Day numbers could as well be seconds since a start, so the name or the step must speak for days.
+    if unit in (None, 86_400) and (
+        re.search("date|stamp|日期", name) or np.isclose(step_s, _LOGGING_SECONDS, 0.005).any()
+    ):
+        calendars += [(86_400, _SPREADSHEET_1970), (86_400, _MATLAB_1970)]
+    if name == "time_ms":  # WinCC counts millionths of a day
+        calendars.append((86_400 / 1e6, _SPREADSHEET_1970 * 1e6))
+    middle = np.median(values)
+    return next((pair for pair in calendars if _UNIX_YEARS[0] < (middle - pair[1]) * pair[0] < _UNIX_YEARS[1]), None)
 
 
 def _role_of(table: Table, column: int, kind: str, earlier: Sequence[str], has_time: bool) -> str:

@@ -17,6 +17,7 @@ from mwrjax.messages import UserError, notice
 _EPOCH = datetime.date(1970, 1, 1)
 _FIRST, _LAST = ((datetime.date(year, 1, 1) - _EPOCH).days * DAY for year in (limits.YEARS[0], limits.YEARS[1] + 1))
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)[ T_-]?(\d\d)(\d\d)(\d\d)"
+_WITHIN_HOUR = r":(?P<minute>[0-5]\d):(?P<second>[0-5]\d)(?P<rest>$|[^:]|:\d{3})"
 _PARTS = (
     rf"(?i)^(?P<date>.*?)(?:[ T_,:-]*(?P<before>{MERIDIEM})? ?(?P<hour>\d\d?)[:时](?P<minute>\d\d)分?"
     rf"(?::?(?P<second>\d\d)秒?(?:[.,](?P<fraction>\d+)|:(?P<millis>\d{{3,}}))?)?"
@@ -82,7 +83,7 @@ def date_order(columns: Iterable[pa.Array], where: str) -> str:
     seen: dict[str, str] = {}
     orders, example = ["dmy"], ""
     for column in columns:
-        found = map(_NUMERIC.fullmatch, pc.unique(_parts(column).field("date")).to_pylist())
+        found = map(_NUMERIC.fullmatch, pc.unique(_parts(pc.unique(column)).field("date")).to_pylist())
         seen |= {match[0]: match[2] for match in found if match and len(match[1]) <= 2}
         if not seen:
             break
@@ -118,13 +119,14 @@ def _in_utc(local: Int[np.ndarray, "rows"], zone: str) -> Int[np.ndarray, "rows"
     return zoned.cast(pa.int64()).to_numpy()
 
 
+def _number(digits: pa.Array) -> Int[np.ndarray, "rows"]:
+    return pc.utf8_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()
+
+
 def _spelled_times(column: pa.Array, order: str, where: str) -> Int[np.ndarray, "rows"]:
     parts = _parts(column)
 
-    def number(digits: pa.Array, width: int = 2) -> np.ndarray:
-        return pc.utf8_lpad(digits, width, "0").cast(pa.int64()).to_numpy()
-
-    hour, minute, second = (number(parts.field(name)) for name in ("hour", "minute", "second"))
+    hour, minute, second = (_number(parts.field(name)) for name in ("hour", "minute", "second"))
     fraction = pc.binary_join_element_wise(parts.field("fraction"), parts.field("millis"), "000000000", "")
     meridiem = pc.binary_join_element_wise(parts.field("before"), parts.field("after"), "")
     hour = np.where(cells.matching(meridiem, "."), hour % 12 + 12 * cells.matching(meridiem, "(?i)p|下|後"), hour)
@@ -132,7 +134,7 @@ def _spelled_times(column: pa.Array, order: str, where: str) -> Int[np.ndarray, 
     days = np.array([_day(spelled, order) for spelled in dates.dictionary.to_pylist()], float)[dates.indices.to_numpy()]
     wrong = np.isnan(days) | (hour > 24) | (minute > 59) | (second > 60)
     times = np.nan_to_num(days).astype(np.int64) * DAY + ((hour * 60 + minute) * 60 + second) * SECOND
-    times += number(pc.utf8_slice_codeunits(fraction, 0, 9))
+    times += _number(pc.utf8_slice_codeunits(fraction, 0, 9))
     dated = cells.matching(column, r"^[^#]*\d")  # a word or a spreadsheet's error is no time, and no misspelled one
     for index, zone in enumerate(zones.dictionary.to_pylist()):
         rows = zones.indices.to_numpy() == index
@@ -147,12 +149,27 @@ def _spelled_times(column: pa.Array, order: str, where: str) -> Int[np.ndarray, 
     return np.where(dated, times, NO_TIME)
 
 
+def _by_hour(column: pa.Array, order: str, where: str) -> Int[np.ndarray, "rows"]:
+    """As `_spelled_times`, and faster: without their minutes and seconds, few cells differ."""
+    text = cells.texts(column)
+    hours = pc.replace_substring_regex(text, _WITHIN_HOUR, r":00:00\3", max_replacements=1).dictionary_encode()
+    try:
+        starts = _spelled_times(hours.dictionary, order, where)[hours.indices.to_numpy()]
+    except CellError:
+        return _spelled_times(column, order, where)  # which names the row
+    within = pc.extract_regex(text, _WITHIN_HOUR)
+    minute, second = (_number(within.field(name)) for name in ("minute", "second"))
+    return np.where(starts == NO_TIME, NO_TIME, starts + (60 * minute + second) * SECOND)
+
+
 def times(column: pa.Array, order: str, where: str) -> Int[np.ndarray, "rows"]:
     """Nanoseconds since 1970, in UTC where the cells give a zone, and `NO_TIME` for an empty cell or a word."""
+    kind = pa.timestamp("ns", getattr(column.type, "tz", None))
     try:
-        stamps = column.cast(pa.timestamp("ns", getattr(column.type, "tz", None))).cast(pa.int64())
+        column[:8].cast(kind)  # failing on a whole block is slow
+        stamps = column.cast(kind).cast(pa.int64())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return _spelled_times(column, order, where)
+        return _by_hour(column, order, where)
     if (pc.min(stamps).as_py() or 0) < _FIRST or (pc.max(stamps).as_py() or 0) >= _LAST:
         return _spelled_times(column, order, where)  # which names the row
     return pc.fill_null(stamps, NO_TIME).to_numpy()

@@ -162,6 +162,10 @@ def _table_rows(
 
     def rows_of(block: Block) -> Rows:
         numbers = done + np.arange(len(block[0]))
+        if not clock and first_time + step * (done + len(numbers)) >= 2**63:
+            raise UserError(
+                f"{table.source} would span centuries at its sample rate: give the true one with --rate_hz."
+            )
         times = clock(block) if clock else first_time + numbers * step
         return Rows(times, values_of(block), first_number + numbers, _labels(table, block, roles.label), times)
 

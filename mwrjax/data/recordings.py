@@ -92,7 +92,7 @@ def _sampling(times: Int[np.ndarray, "rows"], source: str) -> tuple[float, float
         raise UserError(f"{source}: the time column does not advance: mend it, or give the rate with --rate_hz.")
     longest = max(1.5 * np.median(steps[changes]), 1.01 * np.quantile(steps[changes], 0.9))
     steady = steps[changes[0] + 1 : changes[-1] + 1]
-    if not (steady := steady[steady <= longest]).any():
+    if not (steady := steady[(steady >= 0) & (steady <= longest)]).any():
         raise UserError(f"{source}: the time column has no steady step: mend it, or give the rate with --rate_hz.")
     rate_hz, doubt = len(steady) * cells.SECOND / steady.sum(), max(np.ptp(steady), 1) / steady.sum()
     rounded = (float(f"{rate_hz:.{digits}g}") for digits in range(2, 18))

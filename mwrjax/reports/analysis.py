@@ -24,7 +24,11 @@ def _label_positions(axes: Any, sampling: Sampling, shown: slice = slice(None)) 
     position = sampling.position[shown]
     sign = 1 if position[-1] >= position[0] else -1
     reached = np.maximum.accumulate(sign * position)
-    ticks = [tick for tick in MaxNLocator(8).tick_values(reached[0], reached[-1]) if reached[0] <= tick <= reached[-1]]
+    ticks = [
+        tick
+        for tick in MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(reached[0], reached[-1])
+        if reached[0] <= tick <= reached[-1]
+    ]
     places = ((shown.start or 0) + np.searchsorted(reached, ticks)) / sampling.rate
     axes.set_xticks(places, [f"{sign * tick + 0:.10g}" for tick in ticks])
     axes.set_xlabel(f"position, {sampling.position_unit}")

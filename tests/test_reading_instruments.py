@@ -54,6 +54,11 @@ EXPORTS = {
     "settings on the left": "".join(f"{left},,{line},\n" for left, line in zip(BESIDE, BODY.split(), strict=True)),
     "settings on the right": "flux,,Gain,10\n"
     + "".join(f"{value},,{right}\n" for right, value in zip(BESIDE, SIGNAL, strict=True)),
+    "settings in a margin": "no,flux,,Gain,10\n"
+    + "".join(f"{row},{value}{',,Sample rate,2000' * (row == 1)}\n" for row, value in enumerate(SIGNAL)),
+    "hundreds of settings": "".join(f"Setting {index},{index}\n" for index in range(700)) + CLEAN,
+    "a column that names the settings": '"Model","X"\n"SampleRate",2000\n"Offset",0\n'
+    + "".join(f",{value}\n" for value in SIGNAL),
     "start and increment": f"X,CH2,Start,Increment,\nSequence,VOLT,-1.0e-01,5.0e-04\n{NUMBERED}",
     "a unit row names the time": "x-axis,1\nsecond,Volt\n" + BODY,
     "the same in ms": "X,Y\n(ms),(mV)\n" + FRAME.assign(time_s=FRAME.time_s * 1000).to_csv(index=False, header=False),

@@ -71,6 +71,8 @@ FORMATS = [
     *("%d%b%Y:%H:%M:%S", "%Y年%m月%d日 %H:%M:%S", "%Y年%m月%d日%H时%M分%S秒", "%Y%m%d %H:%M:%S", "%Y%m%d%H%M%S"),
     *(
         "%Y%m%d_%H%M%S",
+        "%Y %m %d %H %M %S",
+        "%a %b %d %H:%M:%S UTC %Y",
         "%d.%m.%Y %H.%M.%S",
         "%b %d, %Y %I:%M:%S %p",
         "%a, %d %b %Y %H:%M:%S GMT",
@@ -110,7 +112,7 @@ SPELLED |= {
     + '"$RT_COUNT$";481;;;\n',
     "joined exports with totals": wide()[:99].to_csv(index=False)
     + wide()[99:].to_csv(index=False)
-    + "Total,1,2\nEnd,,\nRows: 240\n",
+    + "Total,1,2\nEnd,,\n240 rows exported,,\nRows: 240\n",
 }
 
 
@@ -200,6 +202,7 @@ def test_other_values_for_one_time_are_a_loss(load):
         *(("StatusCode", *codes) for codes in ((0, 0x80320000), (0, -2144206848), ("0x00000000", "0x80000000"))),
         *(("Quality", "Good", word) for word in ("Bad_Stale", "Questionable", "Comm Fail", "I/O Timeout")),
         ("Validity", 1, 0),
+        ("Questionable", False, True),
         ("Status", "", "Invalid"),
         ("质量", "好", "坏"),
     ],

@@ -27,7 +27,8 @@ _ROLES = {
 }
 _UNIT_ENDINGS = {"time": "s|sec|seconds|ms|us|μs|ns|min|h|utc", "position": "m|cm|mm|km|ft|counts?|ticks"}
 _FLAG = re.compile(
-    r"flag|attack|^att_|anomal|label|fault|alarm|outlier|fail|abnormal|^(is_?)?event$|^y$|故障|异常|报警"
+    r"flag|attack|^att_|anomal|label|fault|alarm|outlier|fail|broken|damag|defect|abnormal"
+    r"|^(is_?)?event$|^y$|故障|异常|报警"
 )
 _UNIX_YEARS = 946_684_800, 3_000_000_000  # 2000 to 2065: LabVIEW's seconds since 1904 lie just above
 _SPREADSHEET_1970, _MATLAB_1970 = 25_569, 719_529
@@ -125,6 +126,8 @@ def _role_of(table: Table, column: int, kind: str, earlier: Sequence[str], has_t
     role, unit = _named_role(name, table.units[column])
     if kind in ("date", "clock", "duration"):
         return "time"
+    if kind == "text" and not has_time and cells.matching(table.head[column], r"\d{4}.* \d\d?:\d\d").all():
+        return "time"  # in a spelling that is unknown, which is refused
     if kind != "number" or len(table.names) == 1:
         return "index" if kind == "empty" and not (name and table.named) else role
     values = head_values(table, column)

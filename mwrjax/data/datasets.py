@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mwrjax.data import arrays, cells, limits, series, spreadsheets, tables
+from mwrjax.data import cells, limits, tables
 from mwrjax.data.account import open_account
 from mwrjax.data.names import folded
 from mwrjax.data.options import ReadOptions
+from mwrjax.data.readers import arrays, series, spreadsheets
+from mwrjax.data.readers.signatures import require_true_ending
 from mwrjax.data.recordings import open_recording
-from mwrjax.data.signatures import require_true_ending
 from mwrjax.data.sources import UNLABELLED, Source, in_unit, of_length, window_source
 from mwrjax.messages import UserError, listed
 

@@ -16,7 +16,13 @@ from mwrjax.messages import UserError, notice
 
 _EPOCH = datetime.date(1970, 1, 1)
 _FIRST, _LAST = ((datetime.date(year, 1, 1) - _EPOCH).days * DAY for year in (limits.YEARS[0], limits.YEARS[1] + 1))
-_COMPACT = r"^(\d{4})(\d\d)(\d\d)[ T_-]?(\d\d)(\d\d)(\d\d)"
+_RESPELLINGS = (  # each ends as a date, then a time with colons, then any zone
+    (r"[\s\x{a0}\x{202f}]+", " "),
+    (r"^(\d{4})(\d\d)(\d\d)[ T_-]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),
+    (r"(\d[ T_]\d\d?)[.-](\d\d)[.-](\d\d)", r"\1:\2:\3"),
+    (r"^(\d+ \d+ \d+ \d\d?) (\d\d) ?", r"\1:\2"),
+    (r"^(\pL+ \pL+ \d\d?) ([\d:]{8}(?: \pL+)?) (\d{4})$", r"\1 \3 \2"),
+)
 _WITHIN_HOUR = r":(?P<minute>[0-5]\d):(?P<second>[0-5]\d)(?P<rest>$|[^:]|:\d{3})"
 _PARTS = (
     rf"(?i)^(?P<date>.*?)(?:[ T_,:-]*(?P<before>{MERIDIEM})? ?(?P<hour>\d\d?)[:时](?P<minute>\d\d)分?"
@@ -55,9 +61,10 @@ _ZONE_HOURS = {
 
 
 def _parts(column: pa.Array) -> pa.StructArray:
-    text = pc.replace_substring_regex(cells.texts(column), _COMPACT, r"\1-\2-\3 \4:\5:\6")
-    text = pc.replace_substring_regex(text, r"(\d[ T_]\d\d?)[.-](\d\d)[.-](\d\d)", r"\1:\2:\3")
-    return pc.extract_regex(pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}]+", " "), _PARTS)
+    text = cells.texts(column)
+    for pattern, replacement in _RESPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return pc.extract_regex(text, _PARTS)
 
 
 def _day(spelled: str, order: str) -> int | None:

@@ -17,7 +17,8 @@ from mwrjax.data.table import Block, Table
 
 SHUTDOWN = "$RT_OFF$"  # WinCC's marker rows have names of this form
 QUALITY = (
-    r"(opc_?|data_?)?quality(_?code)?|qual|validity|valid|status(_?code)?|data_?integrity|qualität|质量(码|戳)?|品质"
+    r"(opc_?|data_?)?quality(_?code)?|qual|validity|valid|is_?good|questionable"
+    r"|status(_?code)?|data_?integrity|qualität|质量(码|戳)?|品质"
 )
 _TAG = (
     r"(tag|var|variable|item|point|node|channel|sensor|signal|metric|parameter)_?(name|path|id)?"
@@ -68,13 +69,15 @@ def _is_good(seen: collections.Counter[str], heading: str) -> Callable[[str], bo
     opc_ua = any(not 0 <= code < 2**30 for code in codes)
 
     def is_good(mark: str) -> bool:
+        if heading == "questionable":
+            return mark in ("", "0", "false")
         if (code := _code(mark)) is None:
             return not mark or bool(_GOOD_WORD.match(mark)) or not (says_good or _BAD_WORD.search(mark))
         if opc_da:
             return 192 <= code < 256
         if opc_ua:
             return 0 <= code < 2**30
-        return code != 0 if heading.startswith("valid") else code == codes[0]
+        return code != 0 if heading.startswith(("valid", "is")) else code == codes[0]
 
     return is_good
 

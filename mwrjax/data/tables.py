@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from mwrjax.data import arrays, cells, delimited, limits, spreadsheets, text
+from mwrjax.data import cells, limits, text
 from mwrjax.data.account import Account, open_account
-from mwrjax.data.layout import is_spreadsheet_error, split_rows
 from mwrjax.data.names import find_name, folded, natural
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.signatures import require_true_ending
+from mwrjax.data.readers import arrays, delimited, spreadsheets
+from mwrjax.data.readers.layout import is_spreadsheet_error, split_rows
+from mwrjax.data.readers.signatures import require_true_ending
 from mwrjax.data.table import Block, Table
 from mwrjax.files import is_output
 from mwrjax.messages import UserError, listed, notice

@@ -71,9 +71,9 @@ def merged(rows: Rows, account: Account) -> Rows:
         first = np.minimum.reduceat(np.where(np.isnan(column), count, np.arange(count)), starts)
         values[:, channel] = np.append(column, np.nan)[first]
         adds[first] = True
-        differs |= ~np.isnan(column) & (column != values[group, channel])
+        differs |= np.isfinite(column) & (column != values[group, channel])
     account.leave_out(np.count_nonzero(differs), "another row gives other values for the same time", lost=True)
-    account.leave_out(np.count_nonzero(~adds[:-1] & ~differs), "a copy of another row")
+    account.leave_out(np.count_nonzero(~adds[:-1] & ~differs), "it adds nothing to another row for the same time")
     return rows.take(starts)._replace(values=values, labels=np.maximum.reduceat(rows.labels, starts))
 
 

@@ -15,13 +15,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mwrjax.data import cells, limits
-from mwrjax.data.layout import SPACES
 from mwrjax.messages import UserError, notice
 
 T = TypeVar("T")
 
 STANDARD_INPUT = Path("-")
+SPACES = " "  # as a delimiter, any run of blanks
 HEAD_LINES = 300
+_SETTING_LINES = 5000  # that may come before those
 _BLOCK_BYTES = 2 << 20
 _ENCODINGS = ["utf_16", "gb18030", "cp1252"]
 _LIVE_HEAD_VALUES = 8  # lines of numbers that a live stream must have sent before its layout is judged
@@ -98,13 +99,23 @@ def text_blocks(path: Path, encoding: str) -> Iterator[bytes]:
     return _whole_lines(_as_utf8(_whole_lines(_byte_blocks(path), source), encoding, source), source)
 
 
+def _head_length(lines: list[bytes]) -> int:
+    """Longer where the lines near its end still start with words that never repeat, as settings do."""
+    for length in range(HEAD_LINES, HEAD_LINES + _SETTING_LINES, HEAD_LINES):
+        starts = {re.split(rb"[,;\t=:]", line[:80])[0] for line in lines[length - 150 : length - 100]}
+        if sum(start.lstrip(b'"#[ ')[:1].isalpha() for start in starts) < 25:
+            break
+    return length
+
+
 def head_of(blocks: Iterator[bytes], live: bool = False) -> tuple[list[str], Iterator[bytes]]:
     """The first lines, and all blocks again."""
     taken, lines = b"", []
     for block in blocks:
-        lines = (taken := taken + block).splitlines()[:HEAD_LINES]
+        lines = (taken := taken + block).splitlines()
+        lines = lines[: (length := _head_length(lines))]
         valued = live and sum(bool(re.search(rb"(^|[,;\t])\s*-?\d", line)) for line in lines)
-        if len(lines) == HEAD_LINES or len(taken) > 2 * limits.LINE_BYTES or valued >= _LIVE_HEAD_VALUES:
+        if len(lines) == length or len(taken) > 2 * limits.LINE_BYTES or valued >= _LIVE_HEAD_VALUES:
             break
     return [line.decode() for line in lines], itertools.chain([taken], blocks)
 
@@ -113,11 +124,15 @@ def all_lines(blocks: Iterable[bytes]) -> Iterator[str]:
     return (line.decode() for block in blocks for line in block.splitlines())
 
 
-def without_lines(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
-    """For the blocks that `head_of` returns."""
+def data_blocks(blocks: Iterator[bytes], skipped: int, margin: tuple[str, int] | None) -> Iterator[bytes]:
+    """The blocks that `head_of` returns, less their first lines, and less any words past a delimiter and a width."""
     first = next(blocks)
-    yield first[re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n)){%d}" % count, first).end() :]  # type: ignore[union-attr]
-    yield from blocks
+    first = first[re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n)){%d}" % skipped, first).end() :]  # type: ignore[union-attr]
+    if margin:
+        mark, cell = re.escape(margin[0]), rf"[^{margin[0]}\r\n]*"
+        pattern = rf'(?m)^((?:{cell}{mark}){{{margin[1] - 1}}}{cell}){mark}{mark}+[" ]*[^\W\d][^\r\n]*'
+        first = re.sub(pattern, r"\1", first.decode()).encode()
+    return (block for block in itertools.chain([first], blocks) if block and not block.isspace())
 
 
 class Parsed(NamedTuple):

@@ -5,9 +5,10 @@ import warnings
 import zipfile
 from pathlib import Path
 
-from mwrjax.data import arrays, cells, limits
-from mwrjax.data.layout import Row
+from mwrjax.data import cells, limits
 from mwrjax.data.names import find_name
+from mwrjax.data.readers import arrays
+from mwrjax.data.readers.layout import Row
 from mwrjax.messages import UserError, import_extra, listed, notice
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mwrjax.data import cells, limits
+from mwrjax.data.text import SPACES
 from mwrjax.data.units import is_unit
 from mwrjax.messages import UserError
 
 Row = list[str]
 
-SPACES = " "  # stands for any run of blanks
 _UNIT = re.compile(
     r"(?i)[\[(（].*[\])）]|[^(\[]{0,4}[/°℃%].{0,4}|rpm|Nm|C|K|deg ?C?|counts?|-|units?|sequence|.*(hh:mm|yyyy).*",
 )
@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     settings: list[str]  # the lines above the header, and the cells beside the samples, joined by tabs
     titles: int  # rows above the data that are neither names nor units
     beside: list[int]  # columns that hold only settings
+    has_margin: bool  # settings make some of the first rows longer than the others
 
 
 def split_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
@@ -54,7 +55,10 @@ def find_delimiter(lines: Sequence[str], decimal: str, source: str) -> str:
     if len(bare) * 2 > len(lines) and any("," in line for line in bare):
         return "\t" if _commas_are_decimal(lines, bare, decimal, source) else ","
     spaced = split_rows(body, SPACES)
-    if _usual_width(spaced) > 1 and all(cells.is_number(cell) and not cell.endswith(",") for cell in spaced[-1]):
+    one_number = r"[^,]+|[^,.]*,[^,.]+|\W?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+"  # and not several between commas
+    if _usual_width(spaced) > 1 and all(
+        cells.is_number(cell) and re.fullmatch(one_number, cell) for cell in spaced[-1]
+    ):
         return SPACES
     return "," if _usual_width(split_rows(body, ",")) > 1 else "\t"
 
@@ -88,6 +92,8 @@ def is_numbered_header(row: Row, following: Sequence[Row]) -> bool:
 def _data_start(rows: Sequence[Row], width: int, kinds: dict[int, str]) -> int | None:
     """`kinds` has the kind of value that each column of values holds further down."""
     filled = [index for index, row in enumerate(rows) if any(row) and not is_remark(row)]
+    if filled and min(kinds, default=0) == 1 and not any(rows[index][0] for index in filled[-10:]):
+        filled = [index for index in filled if cells.kind(rows[index][0]) != "text"]  # it names the settings
 
     def found(index: int) -> list[str]:
         return [cells.kind(rows[index][column]) if column < len(rows[index]) else "empty" for column in kinds]
@@ -138,12 +144,28 @@ def _beside(rows: Sequence[Row], names: Row, valued: Sequence[int], width: int) 
     return sorted(beside)
 
 
+def _has_margin(row: Row, width: int) -> bool:
+    """Whether a setting follows a row's own cells, after an empty one."""
+    return any(row[:width]) and row[width : width + 1] == [""] and "".join(row[width:])[:1].isalpha()
+
+
+def _is_setting(row: Row, valued: Sequence[int]) -> bool:
+    """A name with numbers. In a header such as time,101,102 they are distinct and whole, one for each column."""
+    numbers = [cell for cell in row[1:] if cell]
+    if cells.kind(row[0]) != "text" or not numbers or not all(map(cells.is_number, numbers)):
+        return False
+    numbered = len(set(numbers)) == len(valued) - 1 and all(map(str.isdigit, numbers))
+    return not numbered or row[0].endswith((":", "="))
+
+
 def find_layout(rows: Sequence[Row], source: str) -> Layout:
     """For a table of numbers and times, from its first rows."""
     limits.require_at_most(
         max(map(len, rows), default=0), limits.COLUMNS, f"Columns in {source}", "Put time downwards."
     )
     width = _usual_width([row for row in rows if any(map(cells.is_value, row))][-50:])
+    trailing = [row[width:] for row in rows if _has_margin(row, width)]
+    rows = [row[:width] if _has_margin(row, width) else row for row in rows]
     fitting = [row for row in rows if len(row) == width and any(row) and not is_remark(row)][-20:]
     found = [[cells.kind(cell) for cell in column] for column in zip(*fitting[len(fitting) // 2 :], strict=True)]
     values = [[kind for kind in column if kind not in ("text", "empty")] for column in found]
@@ -152,7 +174,7 @@ def find_layout(rows: Sequence[Row], source: str) -> Layout:
         raise UserError(f"{source} has no rows of numbers near its start: is it the right file?")
     used = max(column + 1 for row in fitting[len(fitting) // 2 :] for column in range(width) if row[column])
     above = [[row[0].lstrip("# "), *row[1:]] for row in rows[:start] if any(row)]
-    candidates = [row for row in above if not (row[0].endswith((":", "=")) and any(map(cells.is_number, row)))]
+    candidates = [row for row in above if not _is_setting(row, list(kinds))]
 
     def could_name(row: Row) -> bool:
         cells_given = [row[column] for column in kinds if column < len(row) and row[column]]
@@ -160,8 +182,8 @@ def find_layout(rows: Sequence[Row], source: str) -> Layout:
 
     units: Row = []
     if len(candidates) > 1 and could_name(candidates[-2]):
-        given = [cell for cell in candidates[-1][:used] if cell]
-        repeats = used > 2 and len(set(given)) < len(given)
+        given = [cell for column, cell in enumerate(candidates[-1]) if cell and column in kinds]
+        repeats = len(kinds) > 2 and len(set(given)) < len(given)
         known = sum((is_unit(cell) and cell != "t") or bool(_UNIT.fullmatch(cell)) for cell in given)
         if repeats or known * 2 > len(given) or (known and any(map(cells.is_number, candidates[-1][used:]))):
             units = [cell.strip("[]()（）") for cell in candidates.pop()]
@@ -184,6 +206,6 @@ def find_layout(rows: Sequence[Row], source: str) -> Layout:
     titles = len(above) - bool(names) - bool(units)
     named, (names, units) = bool(names), ((row + [""] * width)[:width] for row in (names, units))
     beside = _beside(rows[start:], names, list(kinds), width)
-    settings += map("\t".join, above)
+    settings += map("\t".join, above + trailing)
     settings += ("\t".join(row[column] for column in beside) for row in rows[start:] if beside and len(row) == width)
-    return Layout(start, names if named else [], units, width, settings, titles, beside)
+    return Layout(start, names if named else [], units, width, settings, titles, beside, bool(trailing))

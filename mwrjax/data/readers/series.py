@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from mwrjax.data import cells, limits, text
 from mwrjax.data.account import open_account
-from mwrjax.data.layout import is_numbered_header
 from mwrjax.data.options import ReadOptions
+from mwrjax.data.readers.layout import is_numbered_header
 from mwrjax.data.sources import Source, padded_source
 from mwrjax.messages import UserError
 

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mwrjax.data import cells, spreadsheets, text
+from mwrjax.data import cells, text
 from mwrjax.data.account import Account
-from mwrjax.data.layout import Layout, Row, find_delimiter, find_layout, is_remark, split_rows
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.settings import stated_rate
+from mwrjax.data.readers import spreadsheets
+from mwrjax.data.readers.layout import Layout, Row, find_delimiter, find_layout, is_remark, split_rows
+from mwrjax.data.readers.settings import stated_rate
 from mwrjax.data.table import Block, Table
 from mwrjax.messages import UserError
 
@@ -31,7 +32,7 @@ def _data_rows(block: Block, names: Row, first_is_value: bool, account: Account)
     first = block[0]
     if not cells.is_text(first) and (not first.null_count or len(block) == 1):
         return block
-    if not len(suspect := np.flatnonzero(cells.matching(first, r"^($|[^\d+-])"))):
+    if not len(suspect := np.flatnonzero(cells.matching(first, r"^($|[^\d+-]|[\d,.]+ \pL{4})"))):
         return block
     first, keep = first.take(suspect), np.ones(len(block[0]), bool)
 
@@ -68,7 +69,7 @@ def _table_of(
 ) -> Table:
     kept = [column for column in range(layout.width) if column not in layout.beside]
     names = [layout.names[column] if layout.names else str(column) for column in kept]
-    head = _columns([row for row in rows[layout.start :] if len(row) == layout.width], layout.width)
+    head = _columns([row for row in rows[layout.start :] if len(row) == layout.width][: text.HEAD_LINES], layout.width)
     first_is_value = any(map(cells.is_value, head[kept[0]].to_pylist()[:20]))
 
     def data_of(block: Block, account: Account) -> Block:
@@ -147,7 +148,7 @@ def text_table(path: Path, options: ReadOptions) -> Table:
 
     def read(account: Account) -> Iterator[Block]:
         blocks = unread.pop() if unread else text.head_of(text.text_blocks(path, options.encoding))[1]
-        data = (block for block in text.without_lines(blocks, layout.start) if block and not block.isspace())
+        data = text.data_blocks(blocks, layout.start, (delimiter, layout.width) if layout.has_margin else None)
         return _even_rows(
             map(parse, data) if live else text.read_ahead(parse, data), delimiter, body[0], source, account
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mwrjax.data import limits, text
-from mwrjax.data.settings import named_rate
+from mwrjax.data.readers.settings import named_rate
 from mwrjax.data.units import unit_factor
 from mwrjax.messages import UserError, import_extra, loss
 

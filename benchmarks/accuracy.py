@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags
-from mwrjax.training.journal import FolderJournal
 
 import mwrjax
 from benchmarks import timing
@@ -34,7 +33,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "ms_informer": ("ms_informer", {}),
     "MiniRocket": ("baseline:minirocket", {}),
     "cnn1d": ("cnn1d", {}),
-    "no unlabelled data": ("ms_informer", {"selftrain.rounds": 0, "selftrain.share": 0.0}),
+    "no unlabelled data": ("ms_informer", {"selftrain.rounds": 0}),
     "no spectral opinion": ("ms_informer", {"spectral.trust": 0.0}),
     "no spectral augmentations": ("ms_informer", {"spectral.augmentations": ()}),
     "no propagation": ("ms_informer", {"selftrain.propagation": 0.0}),
@@ -81,7 +80,7 @@ def data_sets(data: Path, yardsticks: Path, output: Path) -> dict[str, tuple[Inp
 
 def _results(folder: Path, config: str, overrides: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
     if not (folder / "results.json").exists():
-        train(resolved(config, overrides), inputs, FolderJournal(folder))
+        train(resolved(config, overrides), inputs, folder)
     return read_json(folder / "results.json")
 
 

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from absl import app, flags
-from mwrjax.training.journal import FolderJournal
 
 import mwrjax
 from benchmarks import timing
 from mwrjax.config.loading import resolved
 from mwrjax.data.options import ReadOptions
-from mwrjax.detect.detector import load_detector
-from mwrjax.detect.evaluation import average_precision, fault_rows
+from mwrjax.detect.evaluation import fault_rows
+from mwrjax.detect.metrics import average_precision
 from mwrjax.files import read_json, write_csv, write_text
+from mwrjax.runs.models import load_detector
 from mwrjax.tasks.detection import detect_file
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.tasks.train import train
@@ -33,7 +33,9 @@ _METHODS = flags.DEFINE_string("methods", "", "A regular expression that a metho
 _SETS = flags.DEFINE_list("sets", ["shearer", "SKAB", "ASD"], "The sets to run.")
 _PAPER_EPOCHS = flags.DEFINE_integer("paper_epochs", 356, "The epochs of ccla:paper. On a CPU, take far fewer.")
 
-_STRICT = {f"alarm.{key}": resolved("ccla").alarm[key] for key in ("false_rate", "margin")}  # the bare config's rule
+_STRICT = {
+    f"alarm.{key}": getattr(resolved("ccla").alarm, key) for key in ("false_rate", "margin")
+}  # the bare config's rule
 _PAPER_WINDOWS = {"shearer": 200, "SKAB": 8, "ASD": 20}  # 400 rows hold no sequence of 200 x 5
 _SMOOTHING = {"shearer": 100, "SKAB": 10, "ASD": 5}  # the simple methods get a setting for each set
 _AFTERMATH_ROWS = 1000
@@ -110,7 +112,7 @@ def _method_row(
     for index, inputs in enumerate(machines):
         folder = output / re.sub(r"\W+", "_", f"{name} {method} {index}")
         if not (folder / "results.json").exists():
-            train(resolved(config, overrides), Inputs(inputs.data), FolderJournal(folder))
+            train(resolved(config, overrides), Inputs(inputs.data), folder)
         seconds.append(read_json(folder / "results.json")["seconds"])
         found.append(
             detect_file(load_detector(folder), inputs.test_data, folder / "detected", inputs.events, inputs.options)

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from mwrjax.models.building import apply
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -16,11 +15,9 @@ from mwrjax import runtime
 from mwrjax.classify import fitting, self_training
 from mwrjax.classify.familiarity import Familiarity
 from mwrjax.classify.trained import Signature, TrainedClassifier
-from mwrjax.config import Settings
-from mwrjax.config.loading import resolved
+from mwrjax.config.loading import editable, resolved
 from mwrjax.detect.network import build_network
-from mwrjax.models.classifier import build_classifier
-from mwrjax.ops.batching import cumulative, device_mesh, replicated
+from mwrjax.ops.batching import cumulative, device_mesh, member, replicated
 from mwrjax.ops.inference import on_local_devices
 from mwrjax.signal.spectrum import band_levels
 from mwrjax.training import loop
@@ -50,15 +47,17 @@ class Workload:
     has_algebra: bool
     inputs: np.ndarray  # what the twin draws its batches from, or is given from the host
     loss: Callable[[nn.Module, Tensor], Tensor] | None
-    optimizer: Settings | None
+    optimizer: Optimizer | None
     difference: float  # between both sides' float32 outputs from the same weights, relative to their size
 
 
-def _difference(module: Any, params: Any, twin: Callable[[bool], nn.Module], x: np.ndarray, output: str) -> float:
+def _difference(
+    network: Forward, variables: Any, twin: Callable[[bool], nn.Module], x: np.ndarray, output: str
+) -> float:
     with jax.default_matmul_precision("highest"):
-        forward = jax.vmap(lambda p, row: getattr(apply(module, p, row, "float32"), output), (None, 0))
+        forward = jax.vmap(lambda p, row: getattr(Forward(network.module)(p, row), output), (None, 0))
         quick = {} if runtime.on_cpu() else {"compiler_options": {"xla_gpu_autotune_level": 0}}
-        ours = np.ravel((jax.jit if quick else runtime.jit)(forward, **quick)(params, x))
+        ours = np.ravel((jax.jit if quick else runtime.jit)(forward, **quick)(variables, x))
     with torch.no_grad():
         theirs = [twin(algebra).eval()(torch.tensor(x)).numpy().ravel() for algebra in (False, True)]
     return float(max(np.linalg.norm(ours - other) for other in theirs) / np.linalg.norm(ours))
@@ -79,8 +78,8 @@ def _stepping(
     block = loop.compiled_block(stage.step, length, mesh)
 
     def advance() -> object:
-        held[0], loss = block(*held)
-        return np.asarray(loss)
+        held[0], metrics = block(*held)
+        return jax.device_get(metrics)
 
     return advance, length, lambda: _bytes_of(block.lower(*held).compile())
 
@@ -97,21 +96,25 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
         "precision": case.precision,
     }
     config = resolved(case.config, sizes)
-    shape, model = (case.length or config.data.window, case.channels), build_classifier(config, _CLASSES)
+    shape, model = (case.length or config.data.window, case.channels), config.forward(_CLASSES)
     x = rng.normal(size=(_WINDOWS if case.work == "step" else case.batch, *shape)).astype(np.float32)
-    params, strengths = loop.initial_params(model, shape, range(case.members)), config.augment.to_dict()
+    params, strengths = loop.initial_variables(model, shape, config.seeds), dict(config.augment)
+    pretrains = config.pretrain.steps and case.work == "step"
+    if pretrains:
+        stage = fitting.pretrain_stage(config, model, _WINDOWS)
+        params = merged(params, loop.initial_variables(stage.step.loss, shape, config.seeds))
     kind = cnn1d.CNN1D if config.model.name == "cnn1d" else ms_informer.MSInformer
 
     def twin(algebra: bool) -> nn.Module:
-        return kind(loop.member(params), config, algebra)
+        return kind(member(params["params"]), editable(config), algebra)
 
-    shared = {"twin": twin, "has_algebra": config.model.get("attention") == "probsparse", "inputs": x}
-    shared["difference"] = _difference(model, loop.member(params), twin, x[:2], "logits")
+    shared = {"twin": twin, "has_algebra": dict(config.model.settings).get("attention") == "probsparse", "inputs": x}
+    shared["difference"] = _difference(model, member(params), twin, x[:2], "logits")
     if case.work == "inference":
         familiarity = Familiarity(np.zeros((1024, jax.eval_shape(band_levels, x[0]).size), np.float32), np.float32(1))
         signature = Signature(tuple(map(str, range(_CLASSES))), *shape)
         trained = TrainedClassifier(
-            config, signature, None, params, np.ones(shape[1], np.float32), familiarity, np.zeros(0), True
+            config, signature, None, params, np.ones(shape[1], np.float32), familiarity, {}, True
         )
         return Workload(lambda: trained.predict(x), 1, _inference_bytes, loss=None, optimizer=None, **shared)
 
@@ -126,9 +129,9 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
         batch, labels = drawn(windows)
         return functional.cross_entropy(module(ms_informer.augmented(batch, strengths) if augments else batch), labels)
 
-    temperature, augments = config.pretrain.temperature, bool(config.finetune.augmentations)
-    if config.pretrain.steps:
-        stage, loss, own = fitting.pretrain_stage(config, model, _WINDOWS), contrastive, {}
+    temperature, augments = editable(config).pretrain.temperature, bool(config.finetune.augmentations)
+    if pretrains:
+        loss, own = contrastive, {}
         data = {"x": x, "distribution": cumulative(np.ones(_WINDOWS))}
     else:
         stage, loss, data = fitting.finetune_stages(config, model, _WINDOWS, 0)[0], supervised, {"x": x}
@@ -143,18 +146,18 @@ def _detector(case: Case, rng: np.random.Generator) -> Workload:
     frames = rng.uniform(-1, 1, ((900 if case.work == "step" else case.batch) + before, _SENSORS, _SENSORS, 3)).astype(
         np.float32
     )
-    params = loop.initial_params(network.model, (before + 1, *frames.shape[1:]), [0])
+    params = loop.initial_variables(network.forward, (before + 1, *frames.shape[1:]), [0])
 
     def twin(algebra: bool) -> nn.Module:
-        return ccla.CCLA(loop.member(params), config, algebra)
+        return ccla.CCLA(member(params["params"]), editable(config), algebra)
 
     shared = {
         "twin": twin,
         "has_algebra": True,
-        "difference": _difference(network.model, loop.member(params), twin, frames[None, :7], "loss"),
+        "difference": _difference(network.forward, member(params), twin, frames[None, :7], "loss"),
     }
     if case.work == "inference":
-        state = on_local_devices({"params": loop.member(params)})
+        state = on_local_devices(member(params))
         ours = lambda: network.over_frames(network.judge, state, frames[before:])  # noqa: E731
         return Workload(ours, 1, _inference_bytes, inputs=frames[None], loss=None, optimizer=None, **shared)
 
@@ -162,7 +165,8 @@ def _detector(case: Case, rng: np.random.Generator) -> Workload:
         starts = torch.randint(len(held) - run - before, (-(-case.batch // run), 1), device=held.device)
         return module(held[starts + torch.arange(run + before, device=held.device)]).mean()
 
-    stage, data = network.stage(900), network.training_data(frames, np.arange(len(frames)) >= before)
+    stage = network.stage(config.train, 900, config.cpu_chunk)
+    data = network.training_data(config.train, frames, np.arange(len(frames)) >= before)
     return Workload(
         *_stepping(stage, params, data, {}), inputs=frames, loss=loss, optimizer=stage.step.optimizer, **shared
     )

@@ -18,7 +18,7 @@ from absl import app, flags
 
 from benchmarks import timing
 from mwrjax.files import csv_bytes, read_json
-from mwrjax.training.journal import read_metrics
+from mwrjax.runs.logs import read_metrics
 
 _DATA = flags.DEFINE_string("data", None, "The folder with cwru/ and formats/.", required=True)
 _YARDSTICKS = flags.DEFINE_string("yardsticks", None, "The folder with the simulated yardsticks.", required=True)

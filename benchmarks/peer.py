@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.cases import Case, Workload
-from mwrjax.config import Settings
+from mwrjax.training.optimizers import Optimizer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -16,9 +16,9 @@ torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True  
 torch.backends.cudnn.benchmark = True
 
 
-def _optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    if settings.name == "sgd":
-        return torch.optim.SGD(module.parameters(), settings.rate, settings.momentum, fused=True)
+def _optimizer(module: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
+    if settings.algorithm.name == "sgd":
+        return torch.optim.SGD(module.parameters(), settings.rate, **dict(settings.algorithm.settings), fused=True)
     return torch.optim.AdamW(
         module.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True, capturable=DEVICE == "cuda"
     )

@@ -19,10 +19,10 @@ import mwrjax
 from benchmarks import timing
 from benchmarks.twins.ccla import CCLA
 from benchmarks.twins.cnn1d import CNN1D
+from mwrjax.config.loading import editable
 from mwrjax.data.simulate import rope, shearer
 from mwrjax.ops import transforms
 from mwrjax.signal.wavelets import OUTPUTS
-from mwrjax.training import loop
 
 _OUTPUT = flags.DEFINE_string("output", "runs/pipelines", "The folder for the tables.")
 
@@ -49,7 +49,7 @@ def _pairs() -> dict[str, tuple[Callable[[], np.ndarray], Callable[[], np.ndarra
     source = rope.simulate_windows(np.random.default_rng(0), "six", 10_000, 1000, rope.rig_for("six"))
     x = source.samples[..., 0]
     classifier = mwrjax.CNN1DClassifier("cnn1d:paper", steps=1).fit(x[:120], np.arange(120) % 6)
-    cnn = CNN1D(loop.member(classifier.model_.params), classifier.model_.config).eval()
+    cnn = CNN1D(classifier.flax()[1]["params"], editable(classifier.model_.config)).eval()
 
     @torch.no_grad()
     def loop_labels() -> np.ndarray:
@@ -61,7 +61,7 @@ def _pairs() -> dict[str, tuple[Callable[[], np.ndarray], Callable[[], np.ndarra
     detector = mwrjax.CCLADetector("ccla:paper", overrides={"train.steps": 0}).fit(rows[:20_000])
     cleaning, ccla = (
         detector.model_.cleaning,
-        CCLA(detector.model_.states["network"]["params"], detector.model_.config).eval(),
+        CCLA(detector.flax()[1]["params"], editable(detector.model_.config)).eval(),
     )
 
     @torch.no_grad()

@@ -34,6 +34,10 @@ _PREPARE = flags.DEFINE_float("prepare_seconds", 270, "When a case gives up on t
 _MOST_DIFFERENCE = 1e-3
 
 
+def has_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi"))
+
+
 def case_sets(gpu: bool) -> dict[str, list[dict[str, Any]]]:
     paper, bare, ccla, cnn = "ms_informer:paper", "ms_informer", "ccla:paper", "cnn1d:paper"
     many = 1024 if gpu else 64
@@ -62,7 +66,7 @@ def case_sets(gpu: bool) -> dict[str, list[dict[str, Any]]]:
     return {"headline": headline, "sizes": sizes, "lengths": lengths}
 
 
-def _describe(case: dict[str, Any]) -> str:
+def describe(case: dict[str, Any]) -> str:
     extras = "".join(f", {name} {case[name]}" for name in ("length", "channels", "members") if name in case)
     return f"{case['config']} {case['work']}, batch {case['batch']}{extras}, {case['precision']}"
 
@@ -108,7 +112,7 @@ def _measure(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any
         for compiling, algebra in list(
             itertools.product((False, True)[: 1 + compiled], (False, True)[: 1 + work.has_algebra])
         )[1:]:
-            print(f"{_describe(spec)}: {deadline - time.time():.0f} s left to prepare", file=sys.stderr)
+            print(f"{describe(spec)}: {deadline - time.time():.0f} s left to prepare", file=sys.stderr)
             with contextlib.suppress(_OutOfTime), _until(deadline if compiling else math.inf):
                 calls |= peer.variants(case, work, algebra, compiling)
     finally:
@@ -122,7 +126,7 @@ def _measure(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any
     ours = ms.pop("mwrjax")
     plain = min((name for name in ms if "algebra" not in name), key=ms.__getitem__)
     return {
-        "case": _describe(spec),
+        "case": describe(spec),
         "mwrjax ms": ours,
         "PyTorch ms": ms[plain],
         "fastest variant": plain,
@@ -148,7 +152,7 @@ def _worker(spec: dict[str, Any], compiled: bool, deadline: float, barrier: Any,
     try:
         results.put(_measure(spec, compiled, deadline, barrier, turn))
     except Exception as error:
-        results.put({"case": _describe(spec), "error": f"{type(error).__name__}: {error}"[:300]})
+        results.put({"case": describe(spec), "error": f"{type(error).__name__}: {error}"[:300]})
         barrier.wait()
     results.close()
     results.join_thread()
@@ -175,7 +179,7 @@ def _run_group(group: list[tuple[dict[str, Any], bool]]) -> list[dict[str, Any]]
                 raise
     for worker in workers:
         worker.join()
-    return [rows[_describe(spec)] for spec, _ in group]
+    return [rows[describe(spec)] for spec, _ in group]
 
 
 def _plot(rows: list[dict[str, Any]], path: Path, title: str) -> None:
@@ -193,10 +197,10 @@ def _plot(rows: list[dict[str, Any]], path: Path, title: str) -> None:
 def main(_: list[str]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch and the other cases need the GPU too
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    gpu = bool(shutil.which("nvidia-smi"))
+    gpu = has_gpu()
     compiled = _COMPILE.value if _COMPILE.present else ["headline"] if gpu else _SETS.value
     named = {
-        _describe(spec): (spec, name in compiled)
+        describe(spec): (spec, name in compiled)
         for name in reversed(_SETS.value)
         for spec in reversed(case_sets(gpu)[name])
     }

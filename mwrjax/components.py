@@ -146,10 +146,10 @@ def _is_plain(value: Any) -> bool:
 
 
 @functools.cache
-def keys_of(maker: Maker) -> dict[str, Key]:
+def _keys_of(maker: Any) -> dict[str, Key]:
     """The arguments of `maker` that a flag can set. Those of a function that have no default are its inputs."""
     is_class, keys = inspect.isclass(maker), {}
-    docstring = "\n".join(inspect.getdoc(owner) or "" for owner in (inspect.getmro(maker) if is_class else [maker]))  # type: ignore[arg-type]
+    docstring = "\n".join(inspect.getdoc(owner) or "" for owner in (inspect.getmro(maker) if is_class else [maker]))
     for name, argument in inspect.signature(maker, eval_str=is_class).parameters.items():
         required = argument.default is argument.empty
         variadic = argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
@@ -157,6 +157,9 @@ def keys_of(maker: Maker) -> dict[str, Key]:
             found = re.search(rf"^( +){name}: (.*(?:\n\1 +\S.*)*)", docstring, re.MULTILINE)
             keys[name] = Key(argument.annotation, argument.default, " ".join(found[2].split()) if found else "")
     return keys
+
+
+keys_of: Callable[[Any], dict[str, Key]] = _keys_of
 
 
 def _literal(value: Any) -> Any:
@@ -290,7 +293,7 @@ def settings(config: Any, prefix: str = "") -> Iterator[Setting]:
                 yield Setting(start.format(name=value.name) + own, setting, text, owner=path)
         elif role:
             for each, number in value:
-                text = inspect.getdoc(role.registry[each].maker) if each in role.registry else ""
+                text = (inspect.getdoc(role.registry[each].maker) or "") if each in role.registry else ""
                 yield Setting(f"{prefix}{name}.{each}", number, (text or key.help).partition("\n")[0])
         elif dataclasses.is_dataclass(value):
             yield from settings(value, f"{prefix}{name}.")

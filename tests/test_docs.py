@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -27,8 +28,10 @@ def commands(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_resolve(page):
     for name, *arguments in commands(page):
-        given = parse(name, arguments)
-        if name == "train":
+        if name == "simulate":
+            name = f"{name} {arguments.pop(0)}"
+        given = parse(name, [each for each in arguments if each != "--helpfull"], "--helpfull" in arguments)
+        if name == "train" and given.config and not given.plugin:
             assert resolved(given.config, given.overrides).task in ("classify", "detect")
     assert [link for link in re.findall(r"\]\(([\w./-]+)", page.read_text()) if not (page.parent / link).exists()] == []
 
@@ -41,7 +44,8 @@ def test_every_config_key_is_explained():
 
 def test_the_python_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(blocks("docs/python.md", "python")[0], names := {})
+    exec("".join(blocks("docs/python.md", "python")), names := {})
+    np.testing.assert_allclose(np.asarray(names["weights"]).sum(3), 1, atol=1e-5)
     assert names["classifier"].score(names["X"][350:], names["labels"][350:]) > 0.5
 
 

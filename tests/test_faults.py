@@ -129,13 +129,15 @@ pair
 until [ -d {folder}/checkpoints/finetune/6 ] || [ -d {folder}/checkpoints/selftrain_1 ]; do
     kill -0 $first || exit 1; sleep 0.01
 done
-kill -9 $first $second; wait
+kill -TERM $first $second
+wait $first; [ $? = 130 ] || exit 1
+wait $second; [ $? = 130 ] || exit 1
 pair
 wait $first && wait $second
 """
 
 
-def test_two_hosts_resume_and_equal_one(unbroken, tmp_path):
+def test_two_hosts_stop_on_sigterm_resume_and_equal_one(unbroken, tmp_path):
     if (
         not shutil.which("ip")
         or not shutil.which("unshare")

@@ -1,11 +1,11 @@
 """C-CLA in PyTorch, channels last."""
 
 import torch
+from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.twins import conv2d
-from mwrjax.config import Settings
 from mwrjax.models.ccla import STRIDES
 
 
@@ -18,7 +18,7 @@ def _same(layer: nn.Conv2d, x: Tensor) -> Tensor:
 class CCLA(nn.Module):
     """Takes runs of frames. With `algebra`, neighbouring sequences share the work on their frames, as ours do."""
 
-    def __init__(self, params: dict, config: Settings, algebra: bool = False) -> None:
+    def __init__(self, params: dict, config: ConfigDict, algebra: bool = False) -> None:
         super().__init__()
         levels, decoder = range(len(config.model.widths)), params["decoder"]
         self.encoder = nn.ModuleList(conv2d(**params["encoder"][f"conv_{i}"], stride=STRIDES[i]) for i in levels)

@@ -1,14 +1,14 @@
 """The 1D-CNN of the paper's Table 3 in PyTorch, channels last."""
 
 import torch
+from ml_collections import ConfigDict
 from torch import Tensor, nn
 
 from benchmarks.twins import conv2d, linear, mlp
-from mwrjax.config import Settings
 
 
 class CNN1D(nn.Module):
-    def __init__(self, params: dict, config: Settings, algebra: bool = False) -> None:
+    def __init__(self, params: dict, config: ConfigDict, algebra: bool = False) -> None:
         super().__init__()
         encoder, self.fold = params["encoder"], config.model.fold
         convolutions = (conv2d(**encoder[f"conv_{index}"], padding=1) for index in range(len(config.model.widths)))

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import torch
+from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.twins import linear, mlp, parameter
-from mwrjax.config import Settings
 
 
 def _patches(x: Tensor, taps: int, stride: int) -> Tensor:
@@ -18,7 +18,7 @@ def _patches(x: Tensor, taps: int, stride: int) -> Tensor:
 
 
 class Stem(nn.Module):
-    def __init__(self, weights: dict, model: Settings) -> None:
+    def __init__(self, weights: dict, model: ConfigDict) -> None:
         super().__init__()
         self.weights = nn.ParameterDict({name: parameter(array) for name, array in weights.items()})
         self.kernels, self.stride = model.kernels, model.stride
@@ -39,7 +39,7 @@ class Stem(nn.Module):
 class Layer(nn.Module):
     """With `algebra`, ProbSparse never forms all queries, keys and values, just as ours does not."""
 
-    def __init__(self, weights: dict, model: Settings, algebra: bool) -> None:
+    def __init__(self, weights: dict, model: ConfigDict, algebra: bool) -> None:
         super().__init__()
         attention, names = weights["attention"], ("query", "key", "value")
         self.qkv = linear(
@@ -120,7 +120,7 @@ class Layer(nn.Module):
 
 
 class MSInformer(nn.Module):
-    def __init__(self, params: dict, config: Settings, algebra: bool = False) -> None:
+    def __init__(self, params: dict, config: ConfigDict, algebra: bool = False) -> None:
         super().__init__()
         encoder, model = params["encoder"], config.model
         self.stem = Stem(encoder["stem"], model)
@@ -134,7 +134,7 @@ class MSInformer(nn.Module):
         )
         self.head, self.projection, self.with_max = (
             mlp(params["head"]),
-            mlp(params["projection"]),
+            mlp(params["objective"]["projection"]) if "objective" in params else None,
             model.pooling == "mean_max",
         )
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Mapping
 
 import flax.linen as nn
 import jax
@@ -18,7 +19,7 @@ from mwrjax.training.step import Gradient, State
 OBJECTIVE = "objective"  # the name of its own layers among the classifier's
 
 
-def _under(name: str, variables: Variables) -> Variables:
+def _under(name: str, variables: Mapping[str, PyTree]) -> Variables:
     return {collection: {name: tree} for collection, tree in variables.items()}
 
 
@@ -65,9 +66,10 @@ class PretrainingLoss:
                 return features
 
             own = {collection: tree[OBJECTIVE] for collection, tree in variables.items() if OBJECTIVE in tree}
-            options = {"rngs": {"dropout": dropout_key}, "mutable": list(own.keys() - {"params"})}
+            inputs, mode = (encode, data["x"][rows], own_key), mode_of(self.objective, True)
+            stateful = [collection for collection in own if collection != "params"]
             result, updated = self.objective.apply(
-                own, encode, data["x"][rows], own_key, **options, **mode_of(self.objective, True)
+                own, *inputs, rngs={"dropout": dropout_key}, mutable=stateful, **mode
             )
             loss, figures = result if isinstance(result, tuple) else (result, {})
             metrics = {name: jnp.mean(value) / batching.parts for name, value in (figures | {"loss": loss}).items()}

@@ -74,7 +74,8 @@ def parse(name: str, arguments: Sequence[str], lenient: bool = False) -> SimpleN
 
     With `lenient`, required flags may be missing.
     """
-    command, values, overrides = COMMANDS[name], flags.FlagValues(), {}
+    command, values = COMMANDS[name], flags.FlagValues()
+    overrides: dict[str, Any] = {}
     for flag in command.flags:
         _define(flag, values)
     try:

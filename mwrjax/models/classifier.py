@@ -11,10 +11,19 @@ from mwrjax.ops.modules import any_batch, mode_of
 
 
 class Output(NamedTuple):
+    """What a `Classifier` gives.
+
+    Args:
+        logits: One for each class.
+        embedding: The class head's last hidden layer.
+        features: The encoder's output.
+        penalty: A loss of the encoder's own, if it has one.
+    """
+
     logits: Float[Array, "*batch classes"]
-    embedding: Float[Array, "*batch embedding"]  # the class head's last hidden layer
-    features: Float[Array, "*batch features"]  # the encoder's output
-    penalty: Float[Array, "..."] | None  # a loss of the encoder's own
+    embedding: Float[Array, "*batch embedding"]
+    features: Float[Array, "*batch features"]
+    penalty: Float[Array, "..."] | None
 
 
 class MLP(nn.Module):
@@ -76,6 +85,8 @@ class Classifier(nn.Module):
         if features.ndim != 1 + (self.batched or len(batch)):
             raise UserError(f"The encoder gives an array of shape {features.shape}: pool it to a vector for a window.")
         features = features.reshape(*batch, -1)
-        if self.relation:
-            return Output(*RelationHead(self.classes, name="head")(features), features, penalty)
-        return Output(*MLP((*self.hidden, self.classes), name="head")(features), features, penalty)
+        head = (
+            RelationHead(self.classes, name="head") if self.relation else MLP((*self.hidden, self.classes), name="head")
+        )
+        logits, embedding = head(features)
+        return Output(logits, embedding, features, penalty)

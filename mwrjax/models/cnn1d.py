@@ -68,7 +68,7 @@ class CNN1D(nn.Module):
     def __call__(self, window: Float[Array, "length channels"]) -> Float[Array, "embedding"]:
         x = {"samples": as_matrix, "features": as_features}[self.input](window, self.fold)
         pool = {"average": average_pool, "max": max_pool}[self.pool]
-        readout = {"flatten": jnp.ravel, "mean_max": mean_max}[self.readout]
+        readout = mean_max if self.readout == "mean_max" else jnp.ravel
         unread = x.shape[1] % 2 if self.pool == "average" else 0
         x = narrow_conv_stack(
             x, self.widths, lambda x: readout(pool(x)), unread, self.readout == "flatten"

@@ -42,7 +42,7 @@ def any_batch(ndim: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return decorate
 
 
-def mode_of(module: nn.Module, train: bool) -> dict[str, bool]:
+def mode_of(module: nn.Module, train: bool) -> dict[str, Any]:
     """The arguments that switch a `module` to training or evaluation, under whichever usual name it has."""
     arguments = inspect.signature(type(module).__call__).parameters
     return {name: train == in_training for name, in_training in _MODES.items() if name in arguments}

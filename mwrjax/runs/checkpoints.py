@@ -34,7 +34,7 @@ def _unpack(stored: dict[str, np.ndarray], progress: Progress) -> None:
         raise ValueError("wrong checksum or size")
     *parts, text = np.split(content, ends)
     leaves = [part.copy().view(leaf.dtype).reshape(leaf.shape) for part, leaf in zip(parts, like, strict=True)]
-    progress.state, progress.kept = structure.unflatten(leaves)
+    progress.state, progress.kept = jax.tree.unflatten(structure, leaves)
     vars(progress).update(json.loads(text.tobytes()))
 
 

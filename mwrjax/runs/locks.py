@@ -20,6 +20,7 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     which its holder renews, so that one left by a dead node runs out.
     """
     folder.mkdir(parents=True, exist_ok=True)
+    held: contextlib.AbstractContextManager[object]
     try:
         try:
             held = filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(blocking=wait)

@@ -49,7 +49,8 @@ def plan_trials(sweep: ConfigDict, flags: Mapping[str, Any], own_data: bool) -> 
             notice(f"The flag for {clash[0]} also overrules what the axis {axis} sets.")
 
     bases: dict[str, ConfigDict] = {}
-    trials, read, unread = [], set(), {}
+    unread: dict[str, Any] = {}  # for each key that some trial lacks, such a config
+    trials, read = [], set()
     for chosen in itertools.product(*(levels.items() for levels in axes.values())):
         overrides = {key: value for _, changes in chosen for key, value in changes.items()}
         changes = dict(sweep.overrides) | overrides | everywhere

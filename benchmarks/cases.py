@@ -19,8 +19,10 @@ from mwrjax.config.loading import editable, resolved
 from mwrjax.detect.network import build_network
 from mwrjax.ops.batching import cumulative, device_mesh, member, replicated
 from mwrjax.ops.inference import on_local_devices
+from mwrjax.ops.modules import Forward, merged
 from mwrjax.signal.spectrum import band_levels
 from mwrjax.training import loop
+from mwrjax.training.optimizers import Optimizer
 
 _CLASSES, _WINDOWS, _SENSORS = 7, 512, 20
 

@@ -21,7 +21,7 @@ from benchmarks import speed
 
 _AGAINST = flags.DEFINE_string("against", None, "The other checkout.", required=True)
 _ROUNDS = flags.DEFINE_integer("rounds", 15, "The most turns that each side takes at a case.")
-_CASE_SECONDS = flags.DEFINE_float("case_seconds", 6, "After this long, and three turns, a case takes no more.")
+_CASE_SECONDS = flags.DEFINE_float("case_seconds", 4, "After this long, and three turns, a case takes no more.")
 
 # Reads a case to prepare it, or an empty line to time it. Answers with the wall and CPU seconds of one unit of work.
 _WORKER = """

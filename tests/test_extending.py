@@ -46,7 +46,7 @@ def example(tmp_path, monkeypatch):
         assert len(FILES[name].splitlines()) < 40
         (tmp_path / name).write_text(FILES[name])
         for arguments in commands(PAGE):
-            if f"--plugin={name}" in arguments or (arguments[0], name) == ("simulate", "neighbour.py"):
+            if f"--plugin={name}" in arguments or (arguments[0], name) == ("simulate", "roughness.py"):
                 assert run(arguments) == 0
         return tmp_path / "runs" / name.removesuffix(".py")
 
@@ -81,7 +81,7 @@ def test_an_optimizer_learns(example):
 
 
 def test_a_row_scorer_finds_faults_through_detect(example, tmp_path):
-    example("neighbour.py")
+    example("roughness.py")
     summary = json.loads((tmp_path / "alarms/summary.json").read_text())
     assert summary["average_precision"] > 2 * summary["faulty_rows"] / summary["rows"]
 
@@ -113,7 +113,11 @@ def test_batch_statistics_are_the_whole_batchs_across_devices_and_dropout_is_on(
 
 
 def test_batch_norm_in_an_encoder_of_one_window_is_refused():
-    mwrjax.register_encoder("normalised", Normalised)
+    class OneWindow(Normalised):
+        def __call__(self, x, train):
+            return super().__call__(x, train).mean(0)
+
+    mwrjax.register_encoder("normalised", OneWindow)
     with pytest.raises(mwrjax.UserError, match="batched=True"):
         mwrjax.CNN1DClassifier("cnn1d:smoke", overrides={"model.name": "normalised"}).fit(*tones(8, 0))
 

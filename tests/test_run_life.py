@@ -6,7 +6,6 @@ import inspect
 import json
 import os
 import re
-import resource
 import shutil
 import subprocess
 import sys
@@ -156,6 +155,8 @@ def test_every_key_has_help_and_everything_public_documents_its_arguments():
 
 
 HUGE = """
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 from mwrjax.cli.main import run
 train = "train --workdir=run --config={} --config.{}"
 keys = "members=2000000", "model.width=4000000", "model.width=60000", "simulator.windows=3000000"
@@ -168,17 +169,12 @@ print(*{run(line.split()) for line in lines})
 
 
 def test_sizes_in_the_millions_are_refused_before_anything_is_allocated(tmp_path):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
-
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": "1",
     }
-    result = subprocess.run(
-        [sys.executable, "-c", HUGE], cwd=tmp_path, env=environment, preexec_fn=cap, capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-c", HUGE], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.stdout.split() == ["2"], result.stderr
 
 

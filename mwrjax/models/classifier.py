@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from mwrjax.messages import UserError
 from mwrjax.ops.modules import any_batch, mode_of
@@ -75,7 +75,8 @@ class Classifier(nn.Module):
         return self.encoder(window, **mode_of(self.encoder, train))
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch length channels"], train: bool = False) -> Output:
+    def __call__(self, x: Float[ArrayLike, "*batch length channels"], train: bool = False) -> Output:
+        x = jnp.asarray(x)
         batch = x.shape[:-2]
         if self.batched:
             encoded = self.encoder(x.reshape(-1, *x.shape[-2:]), **mode_of(self.encoder, train))

@@ -30,7 +30,7 @@ def any_batch(ndim: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         @functools.wraps(method)
         def call(module: nn.Module, x: Array, *arguments: Any, **options: Any) -> Any:
             if x.ndim <= ndim:
-                return method(module, x, *arguments, **options)
+                return method(module, jnp.asarray(x), *arguments, **options)
             return nn.vmap(
                 lambda module, x: call(module, x, *arguments, **options),
                 variable_axes={"params": None, "intermediates": 0},

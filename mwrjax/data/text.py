@@ -3,6 +3,7 @@
 import codecs
 import collections
 import concurrent.futures
+import functools
 import itertools
 import os
 import re
@@ -181,12 +182,17 @@ def parse(block: bytes, delimiter: str, types: list[pa.DataType], decimal: str, 
     return parsed
 
 
+@functools.cache
+def _pool(_process: int) -> concurrent.futures.ThreadPoolExecutor:
+    """One for each process. Closing a reader's own pool could deadlock, as garbage is collected in any thread."""
+    return concurrent.futures.ThreadPoolExecutor(_PARSING_THREADS)
+
+
 def read_ahead(function: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[T]:
     """`map`, in threads that stay a few blocks ahead of the caller."""
-    with concurrent.futures.ThreadPoolExecutor(_PARSING_THREADS) as pool:
-        waiting: collections.deque[concurrent.futures.Future[T]] = collections.deque()
-        for block in blocks:
-            waiting.append(pool.submit(function, block))
-            if len(waiting) > 2 * _PARSING_THREADS:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    waiting: collections.deque[concurrent.futures.Future[T]] = collections.deque()
+    for block in blocks:
+        waiting.append(_pool(os.getpid()).submit(function, block))
+        if len(waiting) > 2 * _PARSING_THREADS:
+            yield waiting.popleft().result()
+    yield from (future.result() for future in waiting)

@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -150,7 +151,8 @@ def _tdms(path: Path) -> Channels:
 
 
 def _lvm(path: Path, encoding: str) -> Channels:
-    content = b"".join(text.text_blocks(path, encoding)).decode()
+    lines = (line.rstrip(" ") for line in text.all_lines(text.text_blocks(path, encoding)))
+    content = re.sub(r"\n(\s*\n)+", "\n\n", "\n".join(lines).rstrip()) + "\n"  # an empty line starts a segment
     file = import_extra("lvm_read", "formats").read_str(content)  # its `read` would unpickle a file beside this one
     segments = [file[index] for index in range(file["Segments"]) if len(file[index].get("data", ()))]
     first, channels = segments[0], Channels()

@@ -46,7 +46,9 @@ def ucr_source(path: Path, options: ReadOptions) -> Source | None:
         return None
     rows = [[cell.strip(' "') for cell in (line.split() if mark == " " else line.split(mark))] for line in head]
     wide = [row for row in rows if sum(map(bool, row)) >= _UCR_LEAST_COLUMNS - 1]
-    if not wide or is_numbered_header(wide[0], wide[1:]) or {*map(cells.kind, wide[0][:100])} - {"number", "empty"}:
+    kinds = [cells.kind(cell) for cell in wide[0][:100]] if wide else ["text"]
+    is_named = kinds[0] == "text" or 2 * kinds.count("text") > len(kinds) or {"date", "clock"} & set(kinds)
+    if is_named or is_numbered_header(wide[0], wide[1:]):
         return None
     decimal = options.decimal or cells.decimal_mark(wide[0][:1000], str(path), mark == ";")
     account = open_account(str(path))

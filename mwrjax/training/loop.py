@@ -20,6 +20,7 @@ from mwrjax.data import limits
 from mwrjax.messages import UserError
 from mwrjax.ops.batching import Batching, Metrics, device_mesh, over_members, replicated, stacked
 from mwrjax.ops.modules import Variables
+from mwrjax.ops.packing import Packed
 from mwrjax.training.optimizers import Optimizer
 from mwrjax.training.step import Loss, State, Step
 
@@ -133,33 +134,40 @@ def compiled_block(step: Step, length: int, mesh: Mesh) -> Callable[..., tuple[S
     Those are means over the steps, but for the rate and the gradient's norm, which are the last step's.
     """
 
-    def summary(state: State, metrics: Metrics) -> Metrics:
+    def summary(state: State, history: Packed, gradient: Packed) -> Metrics:
         finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state.trainable)))
-        means = {name: values[-1] if name == "gradient_norm" else values.mean() for name, values in metrics.items()}
-        rate = state.rate_scale * step.optimizer.learning_rate(step.steps)(state.step - 1)
-        return means | {"loss": jnp.where(finite, means["loss"], np.nan), "rate": rate}
+        means = jax.tree.map(jnp.mean, history.tree)
+        return means | {
+            "loss": jnp.where(finite, means["loss"], np.nan),
+            "rate": state.rate_scale * step.optimizer.learning_rate(step.steps)(state.step - 1),
+            "gradient_norm": jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(gradient))),
+        }
+
+    def of_member(data: dict[str, Array], state: State, own: dict[str, Array]) -> tuple[State, Metrics]:
+        def advance(carry: tuple[State, Packed], _: None) -> tuple[tuple[State, Packed], Packed]:
+            state, metrics, gradient = step(carry[0], data | own)
+            return (state, gradient), metrics
+
+        start = state, jax.tree.map(jnp.zeros_like, state.trainable)
+        (state, gradient), history = jax.lax.scan(advance, start, length=length)
+        return state, summary(state, history, gradient)
 
     def block(state: State, data: dict[str, Array], own_data: dict[str, Array]) -> tuple[State, Metrics]:
-        def of_member(state: State, own: dict[str, Array]) -> tuple[State, Metrics]:
-            logged = np.arange(length) == length - 1
-            state, metrics = jax.lax.scan(lambda state, last: step(state, data | own, last), state, logged)
-            return state, summary(state, metrics)
-
-        return over_members(of_member, state, own_data)
+        return over_members(functools.partial(of_member, data), state, own_data)
 
     if not (step.batching.whole and runtime.on_cpu()):
         return step.batching.program(block, mesh, donate_argnums=0)
 
     # Inside a compiled loop, a CPU takes ten times as long over the gradient of an ordinary convolution.
     one = jax.vmap(lambda state, data, own: step(state, data | own), (0, None, 0))
-    one, summarise = step.batching.program(one, mesh, donate_argnums=0), runtime.jit(jax.vmap(summary))
+    one, summarise = step.batching.program(one, mesh, donate_argnums=0), runtime.jit(jax.vmap(summary, (0, 1, 0)))
 
     def step_by_step(state: State, data: dict[str, Array], own_data: dict[str, Array]) -> tuple[State, Metrics]:
         history = []
         for _ in range(length):
-            state, metrics = one(state, data, own_data)
+            state, metrics, gradient = one(state, data, own_data)
             history.append(jax.device_get(metrics))
-        return state, summarise(state, jax.tree.map(np.transpose, stacked(history)))
+        return state, summarise(state, stacked(history), gradient)
 
     return step_by_step
 

@@ -6,9 +6,8 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from mwrjax import runtime
 from mwrjax.ops.batching import Batching, Metrics, draw_rows
 from mwrjax.ops.modules import Variables, merged
 from mwrjax.ops.packing import Packed
@@ -82,21 +81,22 @@ class Step:
         optimizer = self._transformation().init(self._as_optimized(trainable))
         return State(trainable, others, optimizer, key, jnp.zeros((), jnp.int32), jnp.ones((), jnp.float32))
 
-    def __call__(self, state: State, data: PyTree, logged: Bool[Array, ""] | bool = True) -> tuple[State, Metrics]:
-        """The next `state`, and this step's metrics. The gradient's norm may be left at 0 unless it is `logged`."""
+    def __call__(self, state: State, data: PyTree) -> tuple[State, Packed, Packed]:
+        """The next `state`, and this step's metrics and gradient."""
         gradient, (metrics, collections) = self.loss.gradient(state, data, self.batching)
-        values, gradient = self.batching.total((jnp.stack(list(metrics.values())), Packed.of(gradient)))
-        metrics = dict(zip(metrics, values, strict=True))
-
+        packed, gradient = self.batching.total((Packed.of(metrics), Packed.of(gradient)))
         updates, optimizer = self._transformation().update(
-            self._as_optimized(gradient), state.optimizer, self._as_optimized(state.trainable), value=metrics["loss"]
+            self._as_optimized(gradient),
+            state.optimizer,
+            self._as_optimized(state.trainable),
+            value=packed.tree["loss"],
         )
         updates = self._decayed(updates if isinstance(updates, Packed) else Packed.of(updates), state)
         trained = jax.tree.map(lambda weight, update: weight + state.rate_scale * update, state.trainable, updates)
         after = State(
             trained, merged(state.others, collections), optimizer, state.key, state.step + 1, state.rate_scale
         )
-        return after, metrics | {"gradient_norm": _norm(gradient, logged)}
+        return after, packed, gradient
 
     def _decayed(self, updates: Packed, state: State) -> Packed:
         settings, weights = self.optimizer, state.trainable
@@ -107,12 +107,3 @@ class Step:
             weights = jax.tree.map(jnp.multiply, weights, mask)
         decay = settings.weight_decay * settings.learning_rate(self.steps)(state.step)
         return jax.tree.map(lambda update, weight: update - decay * weight, updates, weights)
-
-
-def _norm(gradient: Packed, wanted: Bool[Array, ""] | bool) -> Float[Array, ""]:
-    """A CPU skips this pass over the weights where it can. A branch would stall a GPU for longer than the pass."""
-
-    def norm() -> Array:
-        return jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(gradient)))
-
-    return jax.lax.cond(wanted, norm, lambda: jnp.zeros((), jnp.float32)) if runtime.on_cpu() else norm()

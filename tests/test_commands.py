@@ -109,6 +109,7 @@ def test_mistakes_get_one_line_and_status_2(folder, tmp_path, refusal):
     np.savez(tmp_path / "one.npz", x=np.random.default_rng(0).normal(size=(20, 64)), y=np.zeros(20))
     assert "does not exist" in refusal("train", data=tmp_path / "absent.csv", **train)
     assert "did you mean finetune.steps?" in refusal("train", config__finetune__step=3, **train)
+    assert "is a section" in refusal("train", config__data=3, config__data__hop=1, **train)
     assert "must be a whole number" in refusal("train", config__seed="x", **train)
     assert "must be from 1 to" in refusal("train", config__finetune__batch=0, **train)
     assert "only the class" in refusal("train", data=tmp_path / "one.npz", **train)

@@ -49,6 +49,8 @@ def _config_flags(argv: list[str]) -> tuple[dict[str, Any], list[str]]:
     keys, values = ConfigDict(), flags.FlagValues()
     for argument, following in zip(argv, [*argv[1:], "--"], strict=True):
         if match := re.fullmatch(r"--(no)?config\.([\w.]+)(=.*)?", argument, re.DOTALL):
+            if any(other.startswith((f"--config.{match[2]}.", f"--noconfig.{match[2]}.")) for other in argv):
+                raise UserError(f"config.{match[2]} is a section: set one of its keys.")
             (*path, last), section = match[2].split("."), keys
             for name in path:
                 section[name] = section.get(name) or ConfigDict()

@@ -1,13 +1,17 @@
-"""Stretches of a recording that say nothing about the rope: dropouts and clipping."""
+"""Stretches of a recording that say nothing about the rope: dropouts, clipping, spikes and jumps."""
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+Samples = Float[np.ndarray, "samples"]
 Mask = Bool[np.ndarray, "samples"]
 
 _FLAT_SAMPLES = 32  # a live sensor's noise never repeats one value this often
 _CLIPPED_SAMPLES = 5
 _BRIDGED_SAMPLES = 3  # a gap this short hides no flaw
+_SUDDEN = 6  # standard deviations of the step from one sample to the next
+_WILD = 100  # the same, past which a spike is no interference but a wrong value
+_PLACEHOLDERS = (999, 9999, 99999, 32767, 32768, 65535)  # what loggers write for "no value", with either sign
 
 
 def runs(mask: Mask, shortest: int = 1) -> Int[np.ndarray, "runs 2"]:
@@ -16,39 +20,81 @@ def runs(mask: Mask, shortest: int = 1) -> Int[np.ndarray, "runs 2"]:
     return edges[edges[:, 1] - edges[:, 0] >= shortest]
 
 
-def _repeats(x: Float[np.ndarray, "samples"], shortest: int) -> Int[np.ndarray, "runs 2"]:
+def _repeats(x: Samples, shortest: int) -> Int[np.ndarray, "runs 2"]:
     return runs(x[1:] == x[:-1], shortest - 1) + np.array([0, 1])
 
 
-def _mask(spans: Int[np.ndarray, "runs 2"], length: int) -> Mask:
+def mask_of(spans: Int[np.ndarray, "runs 2"], length: int) -> Mask:
     mask = np.zeros(length, bool)
     for start, stop in spans:
-        mask[start:stop] = True
+        mask[max(start, 0) : max(stop, 0)] = True
     return mask
 
 
-def clipping(x: Float[np.ndarray, "samples"]) -> Mask:
+def flat(x: Samples, shortest: int = _FLAT_SAMPLES) -> Mask:
+    return mask_of(_repeats(x, shortest), len(x))
+
+
+def clipping(x: Samples) -> Mask:
     """Runs of one value at the signal's extreme, which the signal also runs into: a jump there is a dropout."""
-    if np.isnan(x).all():
-        return np.zeros(len(x), bool)
-    spans, live = _repeats(x, _CLIPPED_SAMPLES), x[~_mask(_repeats(x, _FLAT_SAMPLES), len(x)) & ~np.isnan(x)]
-    if not len(live):
+    if not len(spans := _repeats(x, _CLIPPED_SAMPLES)) or not len(live := x[~flat(x) & ~np.isnan(x)]):
         return np.zeros(len(x), bool)
     low, high, values = live.min(), live.max(), x[spans[:, 0]]
     extreme = (values >= high) | (values <= low)
     run_into = np.abs(values - values.clip(low, high)) <= 0.1 * (high - low)
-    return _mask(spans[extreme & run_into], len(x))
+    return mask_of(spans[extreme & run_into], len(x))
 
 
-def dropouts(x: Float[np.ndarray, "samples"]) -> Mask:
+def dropouts(x: Samples) -> Mask:
     """Missing samples, and flat runs that are not clipping."""
-    missing, flat = _mask(runs(np.isnan(x), _BRIDGED_SAMPLES + 1), len(x)), _mask(_repeats(x, _FLAT_SAMPLES), len(x))
-    return missing | (flat & ~clipping(x))
+    missing, still = mask_of(runs(np.isnan(x), _BRIDGED_SAMPLES + 1), len(x)), flat(x)
+    return missing | (still & ~clipping(x)) if still.any() else missing
 
 
-def bridged(x: Float[np.ndarray, "samples"], gaps: Mask) -> Float[np.ndarray, "samples"]:
+def bridged(x: Samples, gaps: Mask) -> Samples:
     """With straight lines across the gaps and across any missing sample."""
-    known = np.flatnonzero(~gaps & ~np.isnan(x))
-    if len(known) == len(x):
+    if (sound := ~gaps & ~np.isnan(x)).all():
         return x
+    known = np.flatnonzero(sound)
     return np.interp(np.arange(len(x)), known, x[known]) if len(known) else np.zeros(len(x))
+
+
+def step_noise(x: Samples) -> float:
+    """The standard deviation of the step from one sample to the next, unmoved by flaws and by straight bridges."""
+    stride = len(x) // 2048 + 1
+    steps, bends = np.abs(x[1:-1:stride] - x[:-2:stride]), x[2::stride] - 2 * x[1:-1:stride] + x[:-2:stride]
+    steps = np.sort(steps[(np.abs(bends) > 1e-6 * steps) & (steps > 0)])
+    return float(steps[len(steps) // 2]) / 0.6745 if len(steps) else np.inf
+
+
+def _around(x: Samples, places: Int[np.ndarray, "places"], reach: int) -> Float[np.ndarray, "places near"]:
+    return x[(places[:, None] + np.arange(-reach, reach + 1)).clip(0, len(x) - 1)]
+
+
+def _breaks(steps: Samples, places: Int[np.ndarray, "places"], noise: float) -> Int[np.ndarray, "fewer"]:
+    """Those of the places where a step stands alone. A field is smooth, so a flaw's steep steps come in rows."""
+    usual = np.sort(np.abs(_around(steps, places, 4)), axis=1)[:, 4]
+    return places[np.abs(steps[places]) > np.maximum(_SUDDEN * noise, 4 * usual)]
+
+
+def mended(x: Samples) -> tuple[Samples, Int[np.ndarray, "places"]]:
+    """Without spikes and without jumps, such as a converter's wrap. Also returns where it was more than a spike."""
+    steps, noise = np.diff(x), step_noise(x)
+    if not len(sudden := _breaks(steps, np.flatnonzero(np.abs(steps) > _SUDDEN * noise), noise)):
+        return x, sudden
+    near = np.unique(np.clip(sudden[:, None] + np.arange(-2, 4), 0, len(x) - 1))
+    medians = np.sort(np.pad(x, 3, "reflect")[near[:, None] + np.arange(7)], axis=1)[:, 3]
+    off = np.abs(x[near] - medians) / noise
+    spikes = off > _SUDDEN / 2
+    wild = near[(off > _WILD) | (spikes & np.isin(np.abs(x[near]), _PLACEHOLDERS))]
+    x = x.copy()
+    x[near[spikes]] = medians[spikes]
+    steps = np.diff(x)
+    if len(jumps := _breaks(steps, near[near < len(steps)], 2 * noise)):
+        steps[jumps] = np.median(_around(steps, jumps, 2), axis=1)
+        x = x[0] + np.append(0, np.cumsum(steps))
+    return x, np.union1d(wild, jumps)
+
+
+def without_spikes(x: Samples) -> Samples:
+    return mended(x)[0]

@@ -1,0 +1,171 @@
+"""From a pulse's size and shape to a count of broken wires with its range.
+
+Wires add, so a marked flaw of n wires gives the pulse of one. Each count and each shape is weighed against what was
+measured, allowing for the noise, for the scatter among the marks and for what is unsure about the gain.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import fft
+
+from mwrjax.rope import pulses, search
+from mwrjax.rope.calibration import Calibration
+from mwrjax.rope.gain import Gain
+
+_WIDENINGS = (1.0, 0.8, 0.9, 1.1, 1.25, 1.5)  # a flaw's distance from the sensor, over the marks'
+_WIDENING_SCATTER = 0.1
+_FALL_OFF = 0.0
+_SPACINGS = (0.3, 0.5, 0.7)  # of a pair of breaks, in widths: further apart, they are found one by one
+_PAIR_PRIOR = 0.1
+_LEAST_WIRES = 0.45
+_SCATTER, _SCATTER_MARKS = 0.1, 4  # the relative scatter of size to assume, and how many marks that is worth
+_PLAUSIBLE = 0.01  # a count is in the range if it is at least this likely beside the likeliest
+_CLASSIFIER_WEIGHT = 30.0
+_MOST_WIRES = 5000
+
+
+class Count(NamedTuple):
+    wires: int | None  # None where the class's count is unknown
+    least: int | None
+    most: int | None
+    label: int | None  # the trained class, if the flaw is one
+    confidence: float
+    size: float  # in wires, unrounded
+
+
+class _Variant(NamedTuple):
+    spectrum: pulses.Spectrum
+    width: float
+    log_prior: float
+    label: int
+    fewest: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Gauge:
+    """The pulses of one wire on one rig. A class of unknown count stands for one wire."""
+
+    calibration: Calibration
+    counts: Sequence[int | None]  # of each class
+    window: int
+
+    @functools.cached_property
+    def labels(self) -> list[int]:
+        """The flaw classes that showed a pulse."""
+        return [label for label, marks in enumerate(self.calibration.marks) if marks and self.counts[label] != 0]
+
+    @functools.cached_property
+    def scatter(self) -> float:
+        """The relative error of a count that remains without noise, the error of the marks' own mean included."""
+        marks, variances = self.calibration.marks[self.labels], self.calibration.variances[self.labels]
+        pooled = ((marks - 1) @ variances + _SCATTER_MARKS * _SCATTER**2) / ((marks - 1).sum() + _SCATTER_MARKS)
+        return float(np.sqrt(pooled * (1 + 1 / marks.min())))
+
+    def _variants_of(self, label: int) -> list[_Variant]:
+        pulse, k = self.calibration.pulse(label), pulses.wavenumbers(self.window)
+        pulse, width = pulse._replace(weights=pulse.weights / (self.counts[label] or 1)), pulse.width(self.window)
+        variants = [
+            _Variant(
+                pulse.spectrum(self.window, widening) / widening**_FALL_OFF,
+                width * widening,
+                -np.log1p((np.log(widening) / _WIDENING_SCATTER) ** 2) * 2,
+                label,
+                1,
+            )
+            for widening in _WIDENINGS
+        ]
+        own = variants[0].spectrum
+        variants += [
+            _Variant(own * np.cos(k * width * spacing / 2), width * (1 + spacing), np.log(_PAIR_PRIOR), label, 2)
+            for spacing in _SPACINGS
+        ]
+        # Run the other way, the rope shows the mirror image.
+        likeness = np.abs(fft.irfft(own**2)).max() / fft.irfft(np.abs(own) ** 2)[0]
+        return variants + [each._replace(spectrum=each.spectrum.conj()) for each in variants if likeness < 0.98]
+
+    @functools.cached_property
+    def _variants(self) -> list[_Variant]:
+        return [variant for label in self.labels for variant in self._variants_of(label)]
+
+    @functools.cached_property
+    def _label_of(self) -> Int[np.ndarray, "shapes"]:
+        return np.array([variant.label for variant in self._variants])
+
+    @functools.cached_property
+    def shapes(self) -> search.Shapes:
+        spectra, widths, log_prior, _, _ = map(np.array, zip(*self._variants, strict=True))
+        probes: list[pulses.Pulse] = []
+        units = spectra / np.linalg.norm(spectra, axis=1, keepdims=True)
+        firsts = [int(np.argmax(self._label_of == label)) for label in self.labels]
+        for index, first in enumerate(firsts):
+            if all(np.abs(units[first] @ units[other].conj()) < 0.9 for other in firsts[:index]):
+                probes.append(self.calibration.pulse(self._label_of[first]))
+        # What counts as a flaw must not depend on the gain, which is known only after the search.
+        return search.Shapes(spectra, widths, log_prior, np.zeros(len(widths)), probes, search.VISIBLE)
+
+    @functools.cached_property
+    def marked(self) -> Int[np.ndarray, "flaw_classes"]:
+        """The shapes that are the marks' own."""
+        return np.array([np.argmax(self._label_of == label) for label in self.labels])
+
+    @functools.cached_property
+    def wire_peak_to_peak(self) -> float:
+        return float(np.ptp(fft.irfft(self.shapes.spectra[self.marked]), axis=1).min())
+
+    def _likelihoods(
+        self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"], gain_error: float
+    ) -> Float[np.ndarray, "shapes wires"]:
+        """Of 1, 2, 3 and more wires in each shape, with the likeliest at 1."""
+        scores, scatter = np.abs(scores), np.hypot(self.scatter, gain_error)
+        wires = np.arange(1, int(min(2.5 * (scores / per_wire).max() + 3, _MOST_WIRES)))
+        expected = per_wire[:, None] * wires
+        variance = scatter**2 + 1 / (expected * scores[:, None] + 1e-9)  # of the logarithm
+        logs = -(np.log(scores[:, None] / expected + 1e-9) ** 2) / (2 * variance) - np.log(variance) / 2 - np.log(wires)
+        logs += (search.evidence(scores) + self.shapes.log_prior)[:, None]
+        logs[[variant.fewest > 1 for variant in self._variants], 0] = -np.inf
+        return np.exp(logs - logs.max())
+
+    def size(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"]) -> float:
+        """In wires at the training gain, unrounded."""
+        shape = np.argmax(search.evidence(scores) + self.shapes.log_prior)
+        return float(abs(scores[shape]) / per_wire[shape])
+
+    def is_flaw(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"], gain: Gain) -> bool:
+        """A rope's own texture gives pulses too, well below one wire's."""
+        return float(np.max(np.abs(scores) / per_wire, where=self._singles, initial=0)) >= _LEAST_WIRES * gain.low
+
+    @functools.cached_property
+    def _singles(self) -> np.ndarray:
+        return np.isin(np.arange(len(self._variants)), self.marked)
+
+    def count(
+        self,
+        scores: Float[np.ndarray, "shapes"],
+        per_wire: Float[np.ndarray, "shapes"],
+        gain: Gain,
+        probabilities: Float[np.ndarray, "classes"] | None = None,
+    ) -> Count:
+        """`per_wire` is one wire's score at the training gain. The classifier may choose, but only inside the range."""
+        by_gain = {each: self._likelihoods(scores, per_wire * each, gain.error) for each in {*gain[:3]}}
+        totals = [each.sum(0) for each in by_gain.values()]
+        plausible = 1 + np.concatenate([np.flatnonzero(total >= _PLAUSIBLE * total.max()) for total in totals])
+        weights, by_class = by_gain[gain.best].sum(0), {}
+        for label in self.labels:
+            if (wires := self.counts[label] or 1) <= len(weights):
+                by_class[label] = by_gain[gain.best][self._label_of == label, wires - 1].sum()
+                if probabilities is not None and wires in plausible:
+                    by_class[label] *= 1 + (bonus := _CLASSIFIER_WEIGHT * len(self.labels) * probabilities[label])
+                    weights[wires - 1] += by_class[label] * bonus / (1 + bonus)
+        wires, size = int(weights.argmax()) + 1, self.size(scores, per_wire) / gain.best
+        fitting = [label for label in by_class if (self.counts[label] or 1) == wires]
+        best = max(fitting, key=by_class.__getitem__, default=None)
+        confidence = float(weights.max() / weights.sum())
+        shown = self._label_of[by_gain[gain.best][:, wires - 1].argmax()]
+        if self.counts[label := int(shown) if best is None else best] is None:
+            return Count(None, None, None, label, confidence, size)
+        return Count(wires, int(plausible.min()), int(plausible.max()), best, confidence, size)

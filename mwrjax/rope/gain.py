@@ -1,0 +1,83 @@
+"""The gain of a pass over the training pass, from two witnesses: the strand wave, and the noise around it."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from mwrjax.rope.noise import Power
+
+_PITCH_DIAMETERS = (0.45, 1.7)  # the lay length over the number of outer strands, for the usual constructions
+_PROMINENCE = 5  # of a strand wave's power over the noise beside it
+_BAND = 0.15  # of its frequency, on either side: the speed may be a little off
+_WITNESS_ERROR = 0.03
+_AGREEMENT = 3  # standard errors
+_UNMEASURED = 1.65  # the factor past which a classifier calls a signal unfamiliar
+_FAMILIAR = 5  # past this factor it is another unit or sensor, or none
+
+
+class Gain(NamedTuple):
+    best: float
+    low: float  # where the witnesses disagree, `low` and `high` span their stories
+    high: float
+    error: float  # relative
+    source: str
+
+    @property
+    def familiar(self) -> bool:
+        return self.source == "given" or 1 / _FAMILIAR <= self.best <= _FAMILIAR
+
+
+def given_gain(gain: float, error: float = 0.0) -> Gain:
+    return Gain(gain, gain, gain, error, "given")
+
+
+UNMEASURED = Gain(1.0, 1 / _UNMEASURED, _UNMEASURED, 0.0, "not measured")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GainMeter:
+    power: Power  # of the training background
+    windows: int  # that it rests on
+    flaw_band: Bool[np.ndarray, "bins"]
+    diameter_bin: float  # the frequency of a wave that is one rope diameter long
+    hum_bins: tuple[float, ...] = ()
+
+    @functools.cached_property
+    def _strand_band(self) -> tuple[slice, np.ndarray] | None:
+        """The bins of the strand wave, and those beside it."""
+        bins, found = np.arange(len(self.power)), []
+        for peak in bins[(bins * _PITCH_DIAMETERS[1] >= self.diameter_bin) & (bins > 3)]:
+            if peak * _PITCH_DIAMETERS[0] <= self.diameter_bin and all(abs(peak - hum) > 1.5 for hum in self.hum_bins):
+                reach = max(round(_BAND * peak), 2)
+                beside = bins[(np.abs(bins - peak) > reach) & (np.abs(bins - peak) <= 2 * reach) & (bins > 1)]
+                if len(beside) and self.power[peak] > _PROMINENCE * np.median(self.power[beside]):
+                    found.append((self.power[peak], peak, slice(peak - reach, peak + reach + 1), beside))
+        return max(found)[2:] if found else None
+
+    def strand_power(self, powers: Float[np.ndarray, "... bins"], typical: Power) -> Float[np.ndarray, "..."] | None:
+        if self._strand_band is None:
+            return None
+        band, beside = self._strand_band
+        return np.maximum(np.sum(powers[..., band] - np.median(typical[beside]), axis=-1), 1e-30)
+
+    def __call__(self, powers: Float[np.ndarray, "windows bins"], typical: Power) -> Gain:
+        """From the periodograms of a segment's half-overlapping windows, and their typical value."""
+        by_noise = float(np.sqrt(np.median(typical[self.flaw_band] / self.power[self.flaw_band])))
+        if (strand := self.strand_power(powers, typical)) is None or len(strand) < 2:
+            if abs(np.log(by_noise + 1e-30)) < _AGREEMENT * _WITNESS_ERROR:
+                return Gain(1.0, 1.0, 1.0, _WITNESS_ERROR, "noise")
+            return Gain(min(by_noise, 1) + 1e-9, min(by_noise, 1) + 1e-9, max(by_noise, 1), _WITNESS_ERROR, "noise")
+        by_strand = float(np.sqrt(strand.mean() / self.strand_power(self.power, self.power))) + 1e-9
+        # Neighbouring windows are alike, so the error comes from the means of a few long parts.
+        parts = np.array([part.mean() for part in np.array_split(strand, min(len(strand), 8))])
+        error = parts.std(ddof=1) / parts.mean() / 2 / np.sqrt(len(parts))
+        error = float(np.hypot(error * np.sqrt(1 + len(strand) / 2 / self.windows), _WITNESS_ERROR))
+        if abs(np.log(by_noise / by_strand + 1e-30)) < _AGREEMENT * error:
+            share = error**2 / (error**2 + _WITNESS_ERROR**2)
+            best = by_noise**share * by_strand ** (1 - share)
+            return Gain(best, best, best, _WITNESS_ERROR, "strand wave and noise")
+        # Wear or a closer sensor also raise the strand wave, so a higher gain is not taken on its word alone.
+        return Gain(by_strand, min(by_strand, 1), max(by_strand, min(by_noise, 1)), error, "strand wave")

@@ -6,13 +6,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from mwrjax.tasks.inspect.comparison import align
+from mwrjax.tasks.inspect.criteria import Rope, choose_rule, sliding_totals
+from mwrjax.tasks.inspect.survey import Envelope
 
 from mwrjax.data.simulate import rope
 from mwrjax.messages import UserError
 from mwrjax.rope.wires import wire_counts
-from mwrjax.tasks.inspect.comparison import align
-from mwrjax.tasks.inspect.criteria import Rope, choose_rule, sliding_totals
-from mwrjax.tasks.inspect.survey import Envelope
 from tests.conftest import command, flags
 
 ROPE = Rope(diameter_mm=26, lay_length_mm=170)

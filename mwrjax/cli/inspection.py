@@ -1,31 +1,43 @@
-"""The inspect command."""
+"""The inspect command. Without a model it never imports JAX."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any
 
 from mwrjax.data.options import ReadOptions
+from mwrjax.files import refuse_overwriting, result_folder
+from mwrjax.messages import UserError
+from mwrjax.reports.inspection import wires_text, write_inspection_report
+from mwrjax.rope.model import RopeModel
+from mwrjax.tasks.inspection import OUTPUTS, Request, inspect_pass, write_tables
+
+
+def _announce(flaw: dict[str, Any]) -> None:
+    print(f"{flaw['position_m']:.3f} m: {flaw['label']} ({wires_text(flaw)})", flush=True)
 
 
 def inspect(flags: Mapping[str, Any], options: ReadOptions, start_jax: Callable[[], None]) -> int:
     """`flags` holds the command's flags by name, and `start_jax` sets JAX up and runs the plugin."""
-    from mwrjax.tasks.inspect.criteria import Rope, choose_rule
+    request = Request(**{field.name: flags[field.name] for field in dataclasses.fields(Request) if field.name in flags})
+    output = flags["output"]
+    if request.workdir and output.resolve() == request.workdir.resolve():
+        raise UserError(f"{output} is the run folder, whose report would be replaced: choose another --output.")
+    inputs = [request.input, request.confirmed, request.baseline and request.baseline / "summary.json"]
+    refuse_overwriting([output / name for name in OUTPUTS], inputs)
 
-    given = SimpleNamespace(**flags)
-    rope = Rope(given.diameter_mm, given.lay_length_mm, given.wires or 114)
-    own_limits = {length: limit for length in ("6d", "30d", "lay") if (limit := getattr(given, f"limit_{length}"))}
-    rule = choose_rule(given.rule, own_limits, rope)
-    start_jax()
-    from mwrjax.reports.inspection import write_inspection_report
-    from mwrjax.tasks.inspect.run import Request, inspect_pass
+    def open_model(folder: Path) -> RopeModel:
+        start_jax()
+        from mwrjax.tasks.rope_model import open_rope_model
 
-    def announce(flaw: dict[str, Any]) -> None:
-        if str(given.input) == "-":
-            print(f"{flaw['position_m']:.3f} m: {flaw['label']} (confidence {flaw['confidence']:.2f})", flush=True)
+        return open_rope_model(folder)
 
-    request = Request(rope, rule, given.speed_m_s, given.metres_per_count, given.broken_wires, given.baseline)
-    inspection = inspect_pass(given.workdir, given.input, given.output, options, request, announce)
-    write_inspection_report(given.output, inspection)
+    with result_folder(output, OUTPUTS, keep=True) as staged:
+        inspection = inspect_pass(request, options, open_model, _announce)
+        write_tables(staged, inspection)
+        write_inspection_report(staged / "report.html", inspection)
     summary = inspection.summary
-    print(f"{summary['verdict'].capitalize()}. {summary['reason']}\nReport: {given.output / 'report.html'}")
+    rule = f"; rule {summary['rule']['name']}" if request.workdir else ""
+    print(f"{summary['verdict'].capitalize()}.", *summary["reasons"], sep="\n  ")
+    print(f"{len(summary['flaws'])} flaw(s){rule}.\nReport: {output / 'report.html'}")
     return summary["exit_status"]

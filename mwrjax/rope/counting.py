@@ -105,8 +105,7 @@ class Gauge:
         for index, first in enumerate(firsts):
             if all(np.abs(units[first] @ units[other].conj()) < 0.9 for other in firsts[:index]):
                 probes.append(self.calibration.pulse(self._label_of[first]))
-        # What counts as a flaw must not depend on the gain, which is known only after the search.
-        return search.Shapes(spectra, widths, log_prior, np.zeros(len(widths)), probes, search.VISIBLE)
+        return search.Shapes(spectra, widths, log_prior, probes, search.VISIBLE)
 
     @functools.cached_property
     def marked(self) -> Int[np.ndarray, "flaw_classes"]:

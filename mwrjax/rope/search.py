@@ -30,7 +30,6 @@ class Shapes:
     spectra: Complex[np.ndarray, "shapes bins"]
     widths: Float[np.ndarray, "shapes"]  # in samples
     log_prior: Float[np.ndarray, "shapes"]
-    least: Float[np.ndarray, "shapes"]  # the smallest multiple of each that counts
     probes: Sequence[pulses.Pulse]  # a few that between them answer to all
     visible: float
 
@@ -111,7 +110,7 @@ class Matcher:
         best = np.abs(correlations).argmax(1)
         scores = correlations[np.arange(len(best)), best]
         shape = int(np.argmax(evidence(scores) + self.shapes.log_prior))
-        if abs(scores[shape]) < max(self.shapes.visible, self.shapes.least[shape] * self.norms[shape] / deviation):
+        if abs(scores[shape]) < self.shapes.visible:
             return None
         place, (raw, whitened, fitting) = near + int(shifts[best[shape]]), self._basis(shape)
         amounts = fitting @ white[place - half : place + half]
@@ -231,15 +230,14 @@ class Pursuit:
         return verdicts
 
 
-def unknown_shapes(window: int, least_peak_to_peak: float = 0.0) -> Shapes:
+def unknown_shapes(window: int) -> Shapes:
     """For a rig of which nothing is known, and for whatever the known shapes leave."""
     plain = pulses.plain_pulses(window)
     spectra = np.array([pulse.spectrum(window) for pulse in plain])
     widths = np.array([pulse.width(window) for pulse in plain], float)
-    least = least_peak_to_peak / np.ptp(fft.irfft(spectra, window), axis=1)
     # Sensors are axial or radial, and an angle in between would let a pulse's place slide.
     log_prior = np.array([-4 * abs(np.sin(2 * np.angle(pulse.weights[0]))) for pulse in plain])
-    return Shapes(spectra, widths, log_prior, least, pulses.plain_pulses(window, 1, 1), UNKNOWN_VISIBLE)
+    return Shapes(spectra, widths, log_prior, pulses.plain_pulses(window, 1, 1), UNKNOWN_VISIBLE)
 
 
 def without_pulses(x: Trace, matches: Sequence[Match]) -> Trace:
@@ -308,3 +306,14 @@ class Search:
                 break
             self._adopt(power, length)
         return Searched(known, explained, unknown, pursuit.exhausted, rest, powers, power, levels, first)
+
+
+def strongest_scores(windows: Float[np.ndarray, "windows length"]) -> Float[np.ndarray, "windows"]:
+    """How much each window stands out from the others as a pulse of any shape."""
+    length = windows.shape[1]
+    spectra = fft.rfft((windows - windows.mean(1, keepdims=True)) * noise.taper(length, 0.2))
+    whitening, best = noise.whitening_of(noise.typical_power(np.abs(spectra) ** 2)), np.zeros(len(windows))
+    for pulse in pulses.plain_pulses(length, 1, 1):
+        probe = pulse.spectrum(length) * whitening
+        best = np.maximum(best, np.abs(fft.ifft(spectra * whitening * probe)).max(1) / np.linalg.norm(probe))
+    return best

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from mwrjax.data.names import find_name, folded
 from mwrjax.messages import UserError
 
+UNCOUNTED = "indication"  # the label of a pulse whose wires were not counted
 _HEALTHY = ("normal", "healthy", "intact", "ok", "good", "no_flaw", "正常")
+
+
+def label_for(wires: int) -> str:
+    """The label of a count that is no trained class. `wire_counts` reads it back."""
+    return f"{wires}w"
 
 
 def _by_name(name: str) -> int | None:

@@ -91,7 +91,7 @@ def mended(x: Samples) -> tuple[Samples, Int[np.ndarray, "places"]]:
     x[near[spikes]] = medians[spikes]
     steps = np.diff(x)
     if len(jumps := _breaks(steps, near[near < len(steps)], 2 * noise)):
-        steps[jumps] = np.median(_around(steps, jumps, 2), axis=1)
+        steps[jumps] = np.median(_around(steps, jumps, 4), axis=1)
         x = x[0] + np.append(0, np.cumsum(steps))
     return x, np.union1d(wild, jumps)
 

@@ -1,38 +1,42 @@
 """Training windows from whole passes and a table of known flaw positions."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from mwrjax.classify.conditioning import NetworkInput, fit_scale
-from mwrjax.data import tables
+from mwrjax.data import limits, tables
 from mwrjax.data.along_rope import along_rope
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.recordings import open_recording
+from mwrjax.data.passes import open_pass
 from mwrjax.data.sources import Source, window_source
-from mwrjax.data.windows import levelled
+from mwrjax.data.units import unit_factor
 from mwrjax.messages import UserError, listed, notice
-from mwrjax.ops.inference import map_rows
+from mwrjax.rope import search
+from mwrjax.rope.wires import UNCOUNTED, label_for
 from mwrjax.signal.background import EVENT_SHARE
 
 HEALTHY = "normal"
-_COLUMNS = {"position_m": ("position", "position_(m)", "位置"), "label": ("class", "标签"), "file": ("source",)}
+FLAW_COLUMNS = {
+    "position_m": ("position", "position_(m)", "位置"),
+    "label": ("class", "标签"),
+    "broken_wires": ("wires",),
+    "file": ("source",),
+}
 
 
 def _rest_labels(windows: Float[np.ndarray, "windows length channels"], rest: str) -> list[str]:
     """By default only the quieter half counts as healthy: the table may not list every flaw."""
     if rest != "quiet" or not len(windows):
         return [HEALTHY if rest == "healthy" else ""] * len(windows)
-    x, smoothing = np.nan_to_num(levelled(windows)), max(windows.shape[1] // 64, 1)
-    total = np.cumsum(map_rows(NetworkInput(3), fit_scale(x), x, 8), axis=1)
-    peak = np.abs(total[:, smoothing:] - total[:, :-smoothing]).max((1, 2))
+    peak = search.strongest_scores(np.nan_to_num(windows.mean(2)))
     return [HEALTHY if quiet else "" for quiet in peak <= np.median(peak)]
 
 
 def _marked_windows(
-    samples: np.ndarray, marks: np.ndarray, labels: list[str], window: int, rest_is: str
+    samples: np.ndarray, marks: np.ndarray, labels: list[str], window: int, rest: str
 ) -> tuple[np.ndarray, list[str]]:
     """In rope order and without overlap between a flaw's window and any other kind, so that a split leaks nothing."""
     reach = round(window * EVENT_SHARE / 2)
@@ -53,10 +57,35 @@ def _marked_windows(
             "and are left out."
         )
     grid = np.arange(0, len(samples) - window + 1, window)
-    rest = grid[[np.abs(marks - start - window / 2).min(initial=np.inf) > 1.5 * window for start in grid]]
-    starts |= zip(rest.tolist(), _rest_labels(samples[rest[:, None] + np.arange(window)], rest_is), strict=True)
+    between = grid[[np.abs(marks - start - window / 2).min(initial=np.inf) > 1.5 * window for start in grid]]
+    starts |= zip(between.tolist(), _rest_labels(samples[between[:, None] + np.arange(window)], rest), strict=True)
     ordered = np.array(sorted(starts), int)
     return samples[ordered[:, None] + np.arange(window)], [starts[start] for start in ordered]
+
+
+def _owner(spelled: str, files: Sequence[Path], table: Path) -> Path:
+    """The pass whose path shares the longest ending with a table's `file` cell."""
+    wanted = [part.casefold() for part in spelled.replace("\\", "/").split("/") if part not in ("", ".")]
+
+    def shared(file: Path) -> int:
+        same = [own.casefold() == part for own, part in zip(file.resolve().parts[::-1], wanted[::-1], strict=False)]
+        return [*same, False].index(False)
+
+    best = [file for file in files if shared(file) == max(map(shared, files))]
+    if len(best) > 1 or (wanted and not shared(best[0])):
+        cause = f"{spelled!r} fits {listed(best)}" if shared(best[0]) else f"{spelled!r} does not"
+        raise UserError(f"{table}: the file column must name one pass, with its folder if need be, and {cause}.")
+    return best[0]
+
+
+def _label(record: Mapping[str, str], wires: float, table: Path) -> str:
+    """A count that was filled in names a flaw that has no class of its own."""
+    label = record.get("label", "")
+    if label not in ("", UNCOUNTED) or np.isnan(wires):
+        return label
+    if wires < 0 or wires % 1:
+        raise UserError(f"{table}: {wires:g} is not a count of broken wires: mend the cell.")
+    return label_for(int(wires)) if wires else HEALTHY
 
 
 def read_marked_passes(
@@ -68,40 +97,48 @@ def read_marked_passes(
     speed_m_s: float | None,
     rate_hz: float | None,
 ) -> list[Source]:
-    records = tables.read_records(table, options, _COLUMNS, lambda keys: {"position_m", "label"} <= keys)
+    """One source of ready-cut windows for each pass. `speed_m_s` and `rate_hz` stand in where a file has no position."""
+    records = tables.read_records(
+        table, options, FLAW_COLUMNS, lambda keys: "position_m" in keys and bool({"label", "broken_wires"} & keys)
+    )
     if not records:
         raise UserError(
             f"{table} lists no flaws: it needs the columns position_m and label, and file for several passes."
         )
     files = [file for file in tables.data_files(data) if not file.samefile(table)] if data.is_dir() else [data]
-    positions = tables.record_numbers(records, "position_m", table, options)
-    names = np.array([record.get("file", "").replace("\\", "/").rpartition("/")[2].casefold() for record in records])
-    if len(files) == 1:
-        names = np.where(names == "", files[0].name.casefold(), names)
-    if strangers := sorted(set(names) - {file.name.casefold() for file in files}):
-        raise UserError(
-            f"{table}: the file column must name a pass in {data}, "
-            f"and {listed(map(repr, map(str, strangers)))} does not."
-        )
-    if not speed_m_s:
-        raise UserError("Training from passes needs the nominal rope speed: set --config.data.speed_m_s.")
+    if not files:
+        raise UserError(f"{data} holds no passes: supported endings are {listed(tables.SUFFIXES, 20)}.")
+    positions, wires = (tables.record_numbers(records, key, table, options) for key in ("position_m", "broken_wires"))
+    labels = np.array([_label(record, count, table) for record, count in zip(records, wires, strict=True)])
+    owners = {spelled: _owner(spelled, files, table) for spelled in {record.get("file", "") for record in records}}
     sources: list[Source] = []
     for file in files:
-        stream = open_recording(file, options, *((sources[0].channels, sources[0].samples.shape[2]) if sources else ()))
+        first = sources[0] if sources else None
+        stream, sensors, _ = open_pass(file, options, first.channels if first else ())
         stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or rate_hz)
-        rate_hz = sources[0].rate_hz if sources else stream.rate_hz
-        if not rate_hz:
-            raise UserError(f"{file} does not give its sample rate: set --config.data.rate_hz.")
-        pieces = list(along_rope(stream, speed_m_s / rate_hz, None if stream.metres_per_count else speed_m_s))
-        samples, own = np.concatenate([piece.samples for piece in pieces]), names == file.name.casefold()
-        marks = (positions[own] - pieces[0].origin_m) / pieces[0].step_m
+        if not (stream.metres_per_count or (speed_m_s and stream.rate_hz)):
+            raise UserError(
+                f"{file} has no distance column in a known unit: "
+                f"set --config.data.{'rate_hz' if speed_m_s else 'speed_m_s'}."
+            )
+        nominal_hz = first.rate_hz if first else stream.rate_hz if speed_m_s else None
+        step_m = first.step_m if first else speed_m_s / nominal_hz if speed_m_s and nominal_hz else None
+        pieces, size = [], 0
+        for piece in along_rope(stream, step_m, speed_m_s):
+            limits.require_loadable(size := size + piece.samples.nbytes, file)
+            pieces.append(piece)
+        own = np.array([owners[record.get("file", "")] == file for record in records])
+        samples = np.concatenate([piece.samples[:, :sensors] for piece in pieces] or [np.zeros((0, sensors))])
+        marks = (positions[own] - pieces[0].origin_m) / pieces[0].step_m if pieces else positions[own]
         if len(samples) < window or not ((marks >= 0) & (marks <= len(samples))).all():
             raise UserError(
                 f"{table} has a position outside {file}, or the pass is shorter than a window: positions are in metres."
             )
-        labels = [record["label"] for record, mine in zip(records, own, strict=True) if mine]
-        x, labels = _marked_windows(samples, marks.round().astype(int), labels, window, rest)
-        sources.append(
-            window_source(str(file), x, labels, rate_hz=rate_hz, channels=stream.channels, unit=stream.unit, path=file)
-        )
+        if first and sensors != first.samples.shape[2]:
+            raise UserError(f"{file} has {sensors} channel(s), unlike {first.name}: use passes with the same sensors.")
+        unit = first.unit if first else stream.unit
+        samples = samples * (unit_factor(stream.unit, unit) or 1)
+        x, named = _marked_windows(samples, marks.round().astype(int), labels[own].tolist(), window, rest)
+        facts = {"rate_hz": nominal_hz, "step_m": step_m or abs(pieces[0].step_m), "unit": unit, "path": file}
+        sources.append(window_source(str(file), x, named, channels=stream.channels[:sensors], **facts))
     return sources

@@ -1,0 +1,190 @@
+"""Measuring one segment: its indications, its noise and its gain."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from mwrjax.rope import noise, pulses, search
+from mwrjax.rope.counting import Gauge
+from mwrjax.rope.gain import UNMEASURED, Gain, GainMeter
+from mwrjax.rope.model import Classify
+from mwrjax.rope.search import Match, Searched
+from mwrjax.rope.sensors import Mask, Ring, angle_deg
+
+Blocks = Float[np.ndarray, "blocks"]
+
+WINDOW_WITHOUT_MODEL = 1024
+_USUAL_DISTANCE_M = 0.008  # from a wire to a sensor: without a model, the noise is watched in such a pulse's band
+_LEAST_UNKNOWN = 0.5  # of one wire's peak to peak
+_CLOSE_UP_POINTS = 256
+_LEAST_SAG, _SAG_DEVIATIONS = 0.25, 5
+
+
+class Indication(NamedTuple):
+    place: float
+    width: float  # in steps
+    score: float  # in standard deviations of the local noise
+    peak_to_peak: float
+    angle_deg: float | None
+    close_up: Float[np.ndarray, "points"]  # half a window of the signal
+    gain: Gain
+    trusted: bool  # it looks like breaks, and all of it was recorded
+    scores: Float[np.ndarray, "shapes"] | None = None  # of the gauge's shapes; None for an unknown shape
+    per_wire: Float[np.ndarray, "shapes"] | None = None
+    probabilities: Float[np.ndarray, "classes"] | None = None
+
+
+class Measurement(NamedTuple):
+    indications: list[Indication]
+    noise: Blocks  # the error of the size of the noise probe's pulse
+    gain: Gain
+    doubts: dict[str, Bool[np.ndarray, "blocks"]]
+
+
+def _sags(values: Blocks, usual: float) -> Bool[np.ndarray, "blocks"]:
+    """Where a level lies further below the usual one than its own scatter explains."""
+    changes = np.abs(values[5:] - values[:-5])
+    if not len(changes := np.sort(changes[~np.isnan(changes)])):
+        return np.zeros(len(values), bool)
+    return values < usual - max(_LEAST_SAG * usual, _SAG_DEVIATIONS * changes[len(changes) // 2] / 0.95)
+
+
+@dataclasses.dataclass(eq=False)
+class Instrument:
+    """Without a gauge it finds pulses of any shape, and counts nothing."""
+
+    window: int
+    step_m: float
+    gauge: Gauge | None = None
+    classify: Classify | None = None
+    channel_count: int = 1  # that `classify` takes
+    diameter_m: float = 0.0
+    hum_per_m: tuple[float, ...] = ()
+    gain: Gain | None = None  # if it was given
+
+    @functools.cached_property
+    def _search(self) -> search.Search:
+        if self.gauge:
+            unknown = search.unknown_shapes(self.window)
+            return search.Search(self.window, self.gauge.shapes, unknown, 0)
+        nearness = np.abs(np.log(pulses.scales(self.window, 1) * self.step_m / _USUAL_DISTANCE_M))
+        return search.Search(self.window, None, search.unknown_shapes(self.window), int(nearness.argmin()))
+
+    @functools.cached_property
+    def _probe(self) -> Float[np.ndarray, "bins"]:
+        """The power of the pulse that noise is measured by: with a gauge, that of one wire."""
+        if self.gauge:
+            return np.abs(self.gauge.shapes.spectra[self.gauge.marked[0]]) ** 2
+        return np.abs(self._search.unknown.probes[self._search.noise_probe].spectrum(self.window)) ** 2
+
+    def _noise_behind(self, whitener: noise.Whitener) -> float:
+        return float((2 * self._probe @ whitener.in_window.astype(float) ** 2 / self.window) ** -0.5)
+
+    @functools.cached_property
+    def training_noise(self) -> float | None:
+        if not (self.gauge and len(power := self.gauge.calibration.power)):
+            return None
+        return self._noise_behind(noise.Whitener(power, self.window, self.window))
+
+    @functools.cached_property
+    def _meter(self) -> GainMeter | None:
+        if not (self.gauge and len((calibration := self.gauge.calibration).power)):
+            return None
+        telling = self._probe / calibration.power
+        span_m = self.window * self.step_m
+        return GainMeter(
+            calibration.power,
+            int(calibration.background_windows),
+            telling > 0.1 * telling.max(),
+            span_m / self.diameter_m,
+            tuple(span_m * hum for hum in self.hum_per_m),
+        )
+
+    def _windows(self, ring: Ring, places: list[int]) -> Float[np.ndarray, "windows length channels"]:
+        windows = ring[np.array(places)[:, None] + np.arange(-self.window // 2, self.window // 2)]
+        if windows.shape[2] == self.channel_count:
+            return windows
+        return np.repeat(windows.mean(2, keepdims=True), self.channel_count, axis=2)
+
+    def _gain(self, found: Searched, ring: Ring) -> tuple[Gain, bool]:
+        """Also whether the signal is familiar. A run without a stored background has only its classifier to ask."""
+        whole = np.flatnonzero(~np.isnan(found.powers[:, 0]))
+        if self._meter and len(whole):
+            gain = self.gain or self._meter(found.powers[whole], found.power)
+            return gain, gain.familiar
+        gain = self.gain or UNMEASURED
+        if not (self.classify and len(whole)):
+            return gain, True
+        places = (whole[np.linspace(0, len(whole) - 1, 5).astype(int)] * (self.window // 2)).tolist()
+        return gain, bool(self.classify(self._windows(ring, places) / gain.best)[1].mean() < 0.5)
+
+    def _weak(self, found: Searched, level: Blocks, gain: Gain) -> Bool[np.ndarray, "blocks"]:
+        """Where the sensor has left the rope or the gain has dropped, so that the segment's gain does not hold."""
+        if not (known := level[~np.isnan(level)]).size:
+            return np.zeros(len(level), bool)
+        weak = _sags(level, min(np.median(known), (self.training_noise or np.inf) * gain.best))
+        if self._meter and (strand := self._meter.strand_power(found.powers, found.power)) is not None:
+            wave = np.sqrt(search.smoothed(np.where(np.isnan(found.powers[:, 0]), np.nan, strand)))
+            weak |= _sags(wave, np.median(np.nan_to_num(wave)[~np.isnan(level)]))
+        return weak
+
+    def _indication(self, match: Match, width: float, ring: Ring, missing: Mask, gain: Gain, fits: bool) -> Indication:
+        around = slice(match.place - self.window // 4, match.place + self.window // 4)
+        middle = match.raw[self.window // 4 :][: around.stop - around.start]
+        mean, each = ring[around].mean(1), max(self.window // 2 // _CLOSE_UP_POINTS, 1)
+        close_up = np.where(missing[around], np.nan, mean - np.median(mean))[: len(mean) // each * each]
+        complete = not missing[max(match.place - int(width), 0) : match.place + int(width)].any()
+        return Indication(
+            place=match.place + match.shift,
+            width=width,
+            score=abs(match.score),
+            peak_to_peak=float(np.ptp(match.raw)),
+            angle_deg=angle_deg(middle, ring[around]),
+            close_up=close_up.reshape(-1, each).mean(1).astype(np.float32),
+            gain=gain,
+            trusted=fits and complete,
+        )
+
+    def _probabilities(self, ring: Ring, matches: list[Match], everything: list[Match], gain: Gain) -> list:
+        """The classifier's view of each pulse: alone in its window, upright, and at the training gain."""
+        if not (self.classify and self.gauge and matches and sum(count != 0 for count in self.gauge.counts) > 1):
+            return [None] * len(matches)
+        windows = self._windows(ring, [match.place for match in matches])
+        for window, match in zip(windows, matches, strict=True):
+            for other in everything:
+                if other is not match and abs(shift := other.place - match.place) < self.window:
+                    window -= np.pad(other.raw, self.window)[self.window - shift :][: self.window, None]
+            window *= np.sign(match.score) / gain.best
+        probabilities, unfamiliar = self.classify(windows)
+        return [None if odd else each for each, odd in zip(probabilities, unfamiliar, strict=True)]
+
+    def measure(self, ring: Ring, missing: Mask) -> Measurement:
+        blocks = len(ring) // (self.window // 2)
+        if np.count_nonzero(~missing) < self.window // 2:
+            return Measurement([], np.full(blocks, np.nan), UNMEASURED, {"dropout": np.ones(blocks, bool)})
+        found = self._search(ring.mean(1) if ring.shape[1] > 1 else ring[:, 0], missing)
+        level = np.sqrt(found.levels) * self._noise_behind(found.matcher.whitener)
+        gain, familiar = self._gain(found, ring)
+        doubts = {"unfamiliar": np.full(blocks, not familiar), "too many pulses": np.full(blocks, not found.exhausted)}
+        indications, least = [], 0.0
+        if self.gauge:
+            doubts["weak signal"] = self._weak(found, level, gain) & familiar
+            least, norms = _LEAST_UNKNOWN * self.gauge.wire_peak_to_peak * gain.low, found.matcher.norms
+            flaws = [
+                (match, fits)
+                for match, fits in zip(found.known, found.explained, strict=True)
+                if self.gauge.is_flaw(match.scores, norms / match.deviation, gain)
+            ]
+            views = self._probabilities(ring, [match for match, _ in flaws], found.known, gain)
+            for (match, fits), view in zip(flaws, views, strict=True):
+                plain = self._indication(match, self.gauge.shapes.widths[match.shape], ring, missing, gain, fits)
+                scores, per_wire = (each.astype(np.float32) for each in (match.scores, norms / match.deviation))
+                indications.append(plain._replace(scores=scores, per_wire=per_wire, probabilities=view))
+        for match in found.unknown:
+            if np.ptp(match.raw) >= least:
+                width = self._search.unknown.widths[match.shape]
+                indications.append(self._indication(match, width, ring, missing, gain, fits=not self.gauge))
+        return Measurement(sorted(indications, key=lambda each: each.place), level, gain, doubts)

@@ -16,7 +16,7 @@ Spectra = Complex[np.ndarray, "windows bins"]
 
 SHORTEST_WINDOW = 64
 _WINDOWS = 384  # shared among the classes and the unlabelled windows
-_ROUNDS = 3
+_ROUNDS = 4
 _VISIBLE = 5.0  # standard deviations of the noise
 _MISMARKED = 1.5  # a mark this many times larger or smaller than its class's median belongs to another class
 
@@ -41,30 +41,42 @@ def _matches(whitened: Spectra, shape: pulses.Spectrum, length: int) -> tuple[np
     return places, sizes[np.arange(len(sizes)), places], float(1 / norm)
 
 
-def _moved(places: Int[np.ndarray, "windows"], length: int) -> Spectra:
+def _moved(places: np.ndarray, length: int) -> Spectra:
     return np.exp(-1j * places[:, None] * pulses.wavenumbers(length))
 
 
+def _centred(pulse: Pulse, whitening: noise.Power, length: int) -> Spectra:
+    """The shift that brings the middle of a pulse's energy to sample 0."""
+    energy = np.abs(fft.ifft(pulse.spectrum(length) * whitening, length)) ** 4
+    return _moved(
+        np.angle(energy @ np.exp(2j * np.pi * np.arange(length) / length))[None] * -length / (2 * np.pi), length
+    )
+
+
 def _class_pulse(whitened: Spectra, whitening: noise.Power, length: int) -> Pulse:
-    """Starts from the plain pulse that fits best, then aligns the windows and fits their mean, twice."""
+    """Aligns the windows and fits their mean, twice. It starts from a plain pulse, or from one window's own."""
 
     def strength(pulse: Pulse) -> float:
         _, sizes, error = _matches(whitened[:8], pulse.spectrum(length) * whitening, length)
         return float(np.median(np.abs(sizes)) / error)
 
-    pulse = plain = max(pulses.plain_pulses(length, phases=2), key=strength)
-    for _ in range(2):
-        places, sizes, _ = _matches(whitened, pulse.spectrum(length) * whitening, length)
+    def aligned(pulse: Pulse, windows: Spectra) -> Pulse:
+        places, sizes, _ = _matches(windows, pulse.spectrum(length) * whitening, length)
         signs = np.sign(sizes) * (np.sign(np.median(sizes)) or 1)
-        mean = np.mean(whitened / _moved(places, length) * signs[:, None], axis=0)
-        pulse = pulses.fit_pulse(mean, whitening, length, plain.scale)
-    return pulse
+        mean = np.mean(windows / _moved(places, length) * signs[:, None], axis=0)
+        return pulses.fit_pulse(mean * _centred(pulse, whitening, length)[0], whitening, length, plain.scale)
+
+    plain = max(pulses.plain_pulses(length, phases=2), key=strength)
+    start = max([plain, aligned(plain, whitened[:1])], key=strength)
+    return aligned(aligned(start, whitened), whitened)
 
 
-def _flaws_in(whitened: Spectra, shapes: Complex[np.ndarray, "classes bins"], whitening: noise.Power) -> Spectra:
-    """What the pulse that fits each window best adds to it, where one is visible."""
+def _flaws_in(
+    whitened: Spectra, shapes: Complex[np.ndarray, "classes bins"], whitening: noise.Power, least: float
+) -> Spectra:
+    """What the pulse that fits each window best adds to it, where one scores over `least`."""
     length = 2 * (len(whitening) - 1)
-    flaws, strongest = np.zeros_like(whitened), np.full(len(whitened), _VISIBLE)
+    flaws, strongest = np.zeros_like(whitened), np.full(len(whitened), least)
     for shape in shapes:
         places, sizes, error = _matches(whitened, shape * whitening, length)
         better, moved = np.abs(sizes) / error > strongest, _moved(places, length)
@@ -94,15 +106,16 @@ def _fitted(x: Float[np.ndarray, "windows length"], y: Int[np.ndarray, "windows"
     x = x - x.mean(1, keepdims=True) - np.outer(x @ ramp / (ramp @ ramp), ramp)
     spectra, flaws = fft.rfft(x * taper), np.zeros((len(x), length // 2 + 1), complex)
     found = dict.fromkeys(range(classes), (Pulse(1.0, np.zeros(pulses.TERMS, complex)), 0, 0.0))
-    for _ in range(_ROUNDS):
+    for left in reversed(range(_ROUNDS)):
         whitening = noise.whitening_of(noise.typical_power(np.abs(spectra - flaws) ** 2 / length))
         for label in np.unique(y[y >= 0]):
             whitened = spectra[y == label] * whitening
             pulse = _class_pulse(whitened, whitening, length)
             size, marks, variance = _sizes(whitened, pulse.spectrum(length) * whitening, length)
             found[label] = Pulse(pulse.scale, size * pulse.weights), marks, variance
-        shapes = np.array([pulse.spectrum(length) for pulse, marks, _ in found.values() if marks][:16])
-        flaws = _flaws_in(spectra * whitening, shapes, whitening)
+        # While flaws are still taken for background they look weak, so at first every class's pulse is taken off.
+        shapes = np.array([pulse.spectrum(length) for pulse, marks, _ in found.values() if marks or left > 1][:16])
+        flaws = _flaws_in(spectra * whitening, shapes, whitening, 0 if left > 1 else _VISIBLE)
     power = noise.typical_power(noise.periodograms(x - fft.irfft(flaws, length)))
     return _gathered(list(found.values()), power, len(x))
 

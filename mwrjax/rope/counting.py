@@ -13,16 +13,16 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import fft
 
-from mwrjax.rope import pulses, search
+from mwrjax.rope import matching, pulses
 from mwrjax.rope.calibration import Calibration
 from mwrjax.rope.gain import Gain
+from mwrjax.rope.noise import whitening_of
 
 _WIDENINGS = (1.0, 0.8, 0.9, 1.1, 1.25, 1.5)  # a flaw's distance from the sensor, over the marks'
 _WIDENING_SCATTER = 0.1
 _FALL_OFF = 0.0
 _SPACINGS = (0.3, 0.5, 0.7)  # of a pair of breaks, in widths: further apart, they are found one by one
 _PAIR_PRIOR = 0.1
-_LEAST_WIRES = 0.45
 _SCATTER, _SCATTER_MARKS = 0.1, 4  # the relative scatter of size to assume, and how many marks that is worth
 _PLAUSIBLE = 0.01  # a count is in the range if it is at least this likely beside the likeliest
 _CLASSIFIER_WEIGHT = 30.0
@@ -56,8 +56,13 @@ class Gauge:
 
     @functools.cached_property
     def labels(self) -> list[int]:
-        """The flaw classes that showed a pulse."""
-        return [label for label, marks in enumerate(self.calibration.marks) if marks and self.counts[label] != 0]
+        """The flaw classes that showed a pulse, the faintest first."""
+        shown = [label for label, marks in enumerate(self.calibration.marks) if marks and self.counts[label] != 0]
+        return sorted(shown, key=self._strength)
+
+    def _strength(self, label: int) -> float:
+        power = self.calibration.power if len(self.calibration.power) else np.ones(self.window // 2 + 1)
+        return float(np.linalg.norm(self.calibration.pulse(label).spectrum(self.window) * whitening_of(power)))
 
     @functools.cached_property
     def scatter(self) -> float:
@@ -97,7 +102,7 @@ class Gauge:
         return np.array([variant.label for variant in self._variants])
 
     @functools.cached_property
-    def shapes(self) -> search.Shapes:
+    def shapes(self) -> matching.Shapes:
         spectra, widths, log_prior, _, _ = map(np.array, zip(*self._variants, strict=True))
         probes: list[pulses.Pulse] = []
         units = spectra / np.linalg.norm(spectra, axis=1, keepdims=True)
@@ -105,7 +110,7 @@ class Gauge:
         for index, first in enumerate(firsts):
             if all(np.abs(units[first] @ units[other].conj()) < 0.9 for other in firsts[:index]):
                 probes.append(self.calibration.pulse(self._label_of[first]))
-        return search.Shapes(spectra, widths, log_prior, probes, search.VISIBLE)
+        return matching.Shapes(spectra, widths, log_prior, probes, matching.VISIBLE)
 
     @functools.cached_property
     def marked(self) -> Int[np.ndarray, "flaw_classes"]:
@@ -125,22 +130,14 @@ class Gauge:
         expected = per_wire[:, None] * wires
         variance = scatter**2 + 1 / (expected * scores[:, None] + 1e-9)  # of the logarithm
         logs = -(np.log(scores[:, None] / expected + 1e-9) ** 2) / (2 * variance) - np.log(variance) / 2 - np.log(wires)
-        logs += (search.evidence(scores) + self.shapes.log_prior)[:, None]
+        logs += (matching.evidence(scores) + self.shapes.log_prior)[:, None]
         logs[[variant.fewest > 1 for variant in self._variants], 0] = -np.inf
         return np.exp(logs - logs.max())
 
     def size(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"]) -> float:
         """In wires at the training gain, unrounded."""
-        shape = np.argmax(search.evidence(scores) + self.shapes.log_prior)
+        shape = np.argmax(matching.evidence(scores) + self.shapes.log_prior)
         return float(abs(scores[shape]) / per_wire[shape])
-
-    def is_flaw(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"], gain: Gain) -> bool:
-        """A rope's own texture gives pulses too, well below one wire's."""
-        return float(np.max(np.abs(scores) / per_wire, where=self._singles, initial=0)) >= _LEAST_WIRES * gain.low
-
-    @functools.cached_property
-    def _singles(self) -> np.ndarray:
-        return np.isin(np.arange(len(self._variants)), self.marked)
 
     def count(
         self,

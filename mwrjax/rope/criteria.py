@@ -57,6 +57,7 @@ class Rule(NamedTuple):
     source: str
     limits: dict[str, int]  # by reference length: the count that reaches the criterion
     doubts: tuple[Doubt, ...] = ()
+    chosen: bool = True  # False for the default, which also asks that scattered single breaks can be seen
 
     @property
     def strictest(self) -> dict[str, int]:
@@ -138,6 +139,7 @@ def choose_rule(name: str, own_limits: dict[str, int], rope: Rope) -> Rule:
             f"the strictest that applies, as no --rule was given. {'; '.join(rule.source for rule in strictest)}",
             {length: limit for rule in strictest for length, limit in rule.limits.items()},
             tuple(doubt for rule in strictest for doubt in rule.doubts),
+            chosen=False,
         )
     if "lay" in rule.limits and not rope.lay_length_mm:
         raise UserError(f"The rule {rule.name} counts breaks in one lay length: pass --lay_length_mm.")

@@ -32,4 +32,4 @@ class Envelope:
     @property
     def bins(self) -> Float[np.ndarray, "bins 2"]:
         """The last may be only partly filled."""
-        return np.concatenate(self._parts + [_extremes(self._open[None])] if len(self._open) else self._parts)
+        return np.concatenate([*self._parts, _extremes(self._open[None])] if len(self._open) else self._parts)

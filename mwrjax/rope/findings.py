@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from scipy import special
 
 from mwrjax.data.along_rope import Span
-from mwrjax.rope import search
+from mwrjax.rope import matching
 from mwrjax.rope.gain import Gain
 from mwrjax.rope.indications import Indication
 from mwrjax.rope.survey import Survey
@@ -20,7 +20,7 @@ from mwrjax.signal import quality
 Flaw = dict[str, Any]
 
 _RAISED_NOISE = 1.7  # times the sound rope's
-_CLEAR = 2 * search.VISIBLE  # corrosion's pits are not Gaussian: inside it, a weaker pulse is a guess
+_CLEAR = 2 * matching.VISIBLE  # corrosion's pits are not Gaussian: inside it, a weaker pulse is a guess
 _SIGHT = 0.99  # the chance with which the breaks that make up a limit must be seen
 _SAME_FLAW_M = 0.05
 _COUNTED_IN = ("clipping", "no area loss", "too noisy")  # these hide flaws, but invent none
@@ -43,6 +43,7 @@ class Findings:
     survey: Survey
     classes: Sequence[str]
     lowest_limit: int
+    least_flaw: int  # the wires in the smallest flaw that must be seen
     confirmed: Sequence[tuple[float, int]] = ()  # positions, with the wires that were counted by eye
     reference: Indication | None = None  # a reference wire, which is no flaw
     gain: Gain | None = None  # of the whole pass, in place of each segment's own
@@ -55,7 +56,7 @@ class Findings:
 
     @functools.cached_property
     def _noise(self) -> Float[np.ndarray, "blocks"]:
-        return np.concatenate(self.survey.noise)
+        return np.concatenate(self.survey.noise)[:, 0]
 
     def _by_block(self, field: str) -> Float[np.ndarray, "blocks"]:
         gains = [getattr(self.gain_of(gain), field) for gain in self.survey.gains]
@@ -75,14 +76,15 @@ class Findings:
 
     @functools.cached_property
     def _hidden(self) -> Int[np.ndarray, "blocks"]:
-        """How many of the lowest limit's wires could go unseen together, if each broke at a place of its own."""
+        """How many of the lowest limit's wires could go unseen together, if they lay in the smallest flaws."""
         if not (gauge := self.survey.instrument.gauge):
             return np.zeros(len(self._noise), int)
-        score = self._by_block("low") / np.nan_to_num(self._noise, nan=1e-9).clip(1e-9)
-        missed = special.ndtr((search.VISIBLE - score) / np.hypot(1, gauge.scatter * score))
-        limit, hidden = self.lowest_limit, np.zeros(len(score), int)
-        for count in range(min(limit, 200)):
-            hidden += special.bdtrc(count, limit, missed) > 1 - _SIGHT
+        allowed = np.nan_to_num(np.concatenate(self.survey.noise)[:, 1], nan=1e-9).clip(1e-9)
+        score = self.least_flaw * self._by_block("low") / allowed
+        missed = special.ndtr((matching.VISIBLE - score) / np.hypot(1, gauge.scatter * score))
+        flaws, hidden = -(-self.lowest_limit // self.least_flaw), np.zeros(len(score), int)
+        for count in range(min(flaws, 200)):
+            hidden += self.least_flaw * (special.bdtrc(count, flaws, missed) > 1 - _SIGHT)
         return hidden
 
     @property

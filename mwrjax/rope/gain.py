@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mwrjax.rope.noise import Power
+from mwrjax.rope.noise import Power, typical_power
 
 _PITCH_DIAMETERS = (0.45, 1.7)  # the lay length over the number of outer strands, for the usual constructions
 _PROMINENCE = 5  # of a strand wave's power over the noise beside it
 _BAND = 0.15  # of its frequency, on either side: the speed may be a little off
 _WITNESS_ERROR = 0.03
 _AGREEMENT = 3  # standard errors
+_BETWEEN_ROPES = 1.25  # strand waves differ that much at one gain
 _UNMEASURED = 1.65  # the factor past which a classifier calls a signal unfamiliar
 _FAMILIAR = 5  # past this factor it is another unit or sensor, or none
 
@@ -27,7 +28,7 @@ class Gain(NamedTuple):
 
     @property
     def familiar(self) -> bool:
-        return self.source == "given" or 1 / _FAMILIAR <= self.best <= _FAMILIAR
+        return self.source == "given" or 1 / _FAMILIAR <= self.low <= self.high <= _FAMILIAR
 
 
 def given_gain(gain: float, error: float = 0.0) -> Gain:
@@ -63,13 +64,14 @@ class GainMeter:
         band, beside = self._strand_band
         return np.maximum(np.sum(powers[..., band] - np.median(typical[beside]), axis=-1), 1e-30)
 
-    def __call__(self, powers: Float[np.ndarray, "windows bins"], typical: Power) -> Gain:
-        """From the periodograms of a segment's half-overlapping windows, and their typical value."""
+    def __call__(self, powers: Float[np.ndarray, "windows bins"]) -> Gain:
+        """From the periodograms of a segment's half-overlapping windows."""
+        typical = typical_power(powers)
         by_noise = float(np.sqrt(np.median(typical[self.flaw_band] / self.power[self.flaw_band])))
         if (strand := self.strand_power(powers, typical)) is None or len(strand) < 2:
             if abs(np.log(by_noise + 1e-30)) < _AGREEMENT * _WITNESS_ERROR:
                 return Gain(1.0, 1.0, 1.0, _WITNESS_ERROR, "noise")
-            return Gain(min(by_noise, 1) + 1e-9, min(by_noise, 1) + 1e-9, max(by_noise, 1), _WITNESS_ERROR, "noise")
+            return Gain(1.0, min(by_noise, 1) + 1e-9, max(by_noise, 1), _WITNESS_ERROR, "noise")
         by_strand = float(np.sqrt(strand.mean() / self.strand_power(self.power, self.power))) + 1e-9
         # Neighbouring windows are alike, so the error comes from the means of a few long parts.
         parts = np.array([part.mean() for part in np.array_split(strand, min(len(strand), 8))])
@@ -79,5 +81,6 @@ class GainMeter:
             share = error**2 / (error**2 + _WITNESS_ERROR**2)
             best = by_noise**share * by_strand ** (1 - share)
             return Gain(best, best, best, _WITNESS_ERROR, "strand wave and noise")
+        best = by_strand if abs(np.log(by_strand)) > np.log(_BETWEEN_ROPES) else 1.0
         # Wear or a closer sensor also raise the strand wave, so a higher gain is not taken on its word alone.
-        return Gain(by_strand, min(by_strand, 1), max(by_strand, min(by_noise, 1)), error, "strand wave")
+        return Gain(best, min(by_strand, 1), max(by_strand, best, min(by_noise, 1)), error, "strand wave")

@@ -7,20 +7,26 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mwrjax.rope import noise, pulses, search
+from mwrjax.rope import matching, noise, pulses, search
 from mwrjax.rope.counting import Gauge
 from mwrjax.rope.gain import UNMEASURED, Gain, GainMeter
+from mwrjax.rope.matching import Match
 from mwrjax.rope.model import Classify
-from mwrjax.rope.search import Match, Searched
+from mwrjax.rope.search import Searched
 from mwrjax.rope.sensors import Mask, Ring, angle_deg
 
 Blocks = Float[np.ndarray, "blocks"]
 
 WINDOW_WITHOUT_MODEL = 1024
 _USUAL_DISTANCE_M = 0.008  # from a wire to a sensor: without a model, the noise is watched in such a pulse's band
+_LEAST_WIRES = (
+    0.45  # a rope's own texture gives smaller pulses. Inside a cluster, where sizes are less sure, half counts
+)
 _LEAST_UNKNOWN = 0.5  # of one wire's peak to peak
+_SPIKE_STEPS, _SPIKE_M = 5, 0.004  # no sensor is close enough to a wire to see a pulse this short
 _CLOSE_UP_POINTS = 256
-_LEAST_SAG, _SAG_DEVIATIONS = 0.25, 5
+_LEAST_SAG, _SAG_DEVIATIONS = 0.33, 5
+_QUIET = 2.0  # times the lower quartile of the noise's variance
 
 
 class Indication(NamedTuple):
@@ -40,16 +46,17 @@ class Indication(NamedTuple):
 class Measurement(NamedTuple):
     indications: list[Indication]
     noise: Blocks  # the error of the size of the noise probe's pulse
+    allowed: Blocks  # the same, as the search allowed for it: without the estimate's own scatter
     gain: Gain
     doubts: dict[str, Bool[np.ndarray, "blocks"]]
 
 
-def _sags(values: Blocks, usual: float) -> Bool[np.ndarray, "blocks"]:
-    """Where a level lies further below the usual one than its own scatter explains."""
+def _leeway(values: Blocks, usual: float) -> float:
+    """How far a level can be from the usual one by its own scatter."""
     changes = np.abs(values[5:] - values[:-5])
     if not len(changes := np.sort(changes[~np.isnan(changes)])):
-        return np.zeros(len(values), bool)
-    return values < usual - max(_LEAST_SAG * usual, _SAG_DEVIATIONS * changes[len(changes) // 2] / 0.95)
+        return np.inf
+    return max(_LEAST_SAG * usual, _SAG_DEVIATIONS * changes[len(changes) // 2] / 0.95)
 
 
 @dataclasses.dataclass(eq=False)
@@ -68,16 +75,16 @@ class Instrument:
     @functools.cached_property
     def _search(self) -> search.Search:
         if self.gauge:
-            unknown = search.unknown_shapes(self.window)
+            unknown = matching.unknown_shapes(self.window)
             return search.Search(self.window, self.gauge.shapes, unknown, 0)
         nearness = np.abs(np.log(pulses.scales(self.window, 1) * self.step_m / _USUAL_DISTANCE_M))
-        return search.Search(self.window, None, search.unknown_shapes(self.window), int(nearness.argmin()))
+        return search.Search(self.window, None, matching.unknown_shapes(self.window), int(nearness.argmin()))
 
     @functools.cached_property
     def _probe(self) -> Float[np.ndarray, "bins"]:
         """The power of the pulse that noise is measured by: with a gauge, that of one wire."""
         if self.gauge:
-            return np.abs(self.gauge.shapes.spectra[self.gauge.marked[0]]) ** 2
+            return np.abs(self.gauge.shapes.spectra[0]) ** 2
         return np.abs(self._search.unknown.probes[self._search.noise_probe].spectrum(self.window)) ** 2
 
     def _noise_behind(self, whitener: noise.Whitener) -> float:
@@ -113,7 +120,8 @@ class Instrument:
         """Also whether the signal is familiar. A run without a stored background has only its classifier to ask."""
         whole = np.flatnonzero(~np.isnan(found.powers[:, 0]))
         if self._meter and len(whole):
-            gain = self.gain or self._meter(found.powers[whole], found.power)
+            levels = found.levels[whole]  # corrosion must not pass for gain
+            gain = self.gain or self._meter(found.powers[whole[levels <= _QUIET * np.quantile(levels, 0.25)]])
             return gain, gain.familiar
         gain = self.gain or UNMEASURED
         if not (self.classify and len(whole)):
@@ -121,15 +129,19 @@ class Instrument:
         places = (whole[np.linspace(0, len(whole) - 1, 5).astype(int)] * (self.window // 2)).tolist()
         return gain, bool(self.classify(self._windows(ring, places) / gain.best)[1].mean() < 0.5)
 
-    def _weak(self, found: Searched, level: Blocks, gain: Gain) -> Bool[np.ndarray, "blocks"]:
-        """Where the sensor has left the rope or the gain has dropped, so that the segment's gain does not hold."""
+    def _uneven(self, found: Searched, level: Blocks, gain: Gain) -> dict[str, Bool[np.ndarray, "blocks"]]:
+        """Where the segment's gain does not hold, and where a long row of breaks could pass for the strand wave."""
         if not (known := level[~np.isnan(level)]).size:
-            return np.zeros(len(level), bool)
-        weak = _sags(level, min(np.median(known), (self.training_noise or np.inf) * gain.best))
+            return {}
+        usual = min(np.median(known), (self.training_noise or np.inf) * gain.best)
+        doubts = {"weak signal": level < usual - _leeway(level, usual)}
         if self._meter and (strand := self._meter.strand_power(found.powers, found.power)) is not None:
-            wave = np.sqrt(search.smoothed(np.where(np.isnan(found.powers[:, 0]), np.nan, strand)))
-            weak |= _sags(wave, np.median(np.nan_to_num(wave)[~np.isnan(level)]))
-        return weak
+            wave = np.sqrt(search.smoothed(strand))
+            if (known := wave[~np.isnan(wave)]).size:
+                leeway = _leeway(wave, usual := np.median(known))
+                doubts["weak signal"] |= wave < usual - leeway
+                doubts["raised strand wave"] = wave > usual + max(leeway, usual)
+        return doubts
 
     def _indication(self, match: Match, width: float, ring: Ring, missing: Mask, gain: Gain, fits: bool) -> Indication:
         around = slice(match.place - self.window // 4, match.place + self.window // 4)
@@ -164,19 +176,24 @@ class Instrument:
     def measure(self, ring: Ring, missing: Mask) -> Measurement:
         blocks = len(ring) // (self.window // 2)
         if np.count_nonzero(~missing) < self.window // 2:
-            return Measurement([], np.full(blocks, np.nan), UNMEASURED, {"dropout": np.ones(blocks, bool)})
+            return Measurement([], *np.full((2, blocks), np.nan), UNMEASURED, {"dropout": np.ones(blocks, bool)})
         found = self._search(ring.mean(1) if ring.shape[1] > 1 else ring[:, 0], missing)
-        level = np.sqrt(found.levels) * self._noise_behind(found.matcher.whitener)
+        usual = self._noise_behind(found.matcher.whitener)
+        level = np.sqrt(found.levels) * usual
         gain, familiar = self._gain(found, ring)
-        doubts = {"unfamiliar": np.full(blocks, not familiar), "too many pulses": np.full(blocks, not found.exhausted)}
+        doubts = {"unfamiliar": np.full(blocks, not familiar), "unexplained signal": found.bursts}
         indications, least = [], 0.0
         if self.gauge:
-            doubts["weak signal"] = self._weak(found, level, gain) & familiar
+            doubts |= self._uneven(found, level, gain) if familiar else {}
             least, norms = _LEAST_UNKNOWN * self.gauge.wire_peak_to_peak * gain.low, found.matcher.norms
+            sizes = [self.gauge.size(match.scores, norms / match.deviation) / gain.low for match in found.known]
+            clear = np.array(
+                [match.place for match, size in zip(found.known, sizes, strict=True) if size >= _LEAST_WIRES]
+            )
             flaws = [
                 (match, fits)
-                for match, fits in zip(found.known, found.explained, strict=True)
-                if self.gauge.is_flaw(match.scores, norms / match.deviation, gain)
+                for match, fits, size in zip(found.known, found.explained, sizes, strict=True)
+                if size >= _LEAST_WIRES / 2 and (np.abs(clear - match.place) < self.window // 8).any()
             ]
             views = self._probabilities(ring, [match for match, _ in flaws], found.known, gain)
             for (match, fits), view in zip(flaws, views, strict=True):
@@ -184,7 +201,14 @@ class Instrument:
                 scores, per_wire = (each.astype(np.float32) for each in (match.scores, norms / match.deviation))
                 indications.append(plain._replace(scores=scores, per_wire=per_wire, probabilities=view))
         for match in found.unknown:
-            if np.ptp(match.raw) >= least:
-                width = self._search.unknown.widths[match.shape]
+            width = self._search.unknown.widths[match.shape]
+            spike = width <= _SPIKE_STEPS and width * self.step_m < _SPIKE_M
+            if np.ptp(match.raw) >= least and not spike:
                 indications.append(self._indication(match, width, ring, missing, gain, fits=not self.gauge))
-        return Measurement(sorted(indications, key=lambda each: each.place), level, gain, doubts)
+        return Measurement(
+            sorted(indications, key=lambda each: each.place),
+            level,
+            np.where(np.isnan(level), np.nan, found.deviations * usual),
+            gain,
+            doubts,
+        )

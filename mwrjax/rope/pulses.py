@@ -14,7 +14,7 @@ from scipy import fft
 
 Spectrum = Complex[np.ndarray, "bins"]
 
-TERMS = 10
+TERMS = 16
 _POWERS = 1.5 + np.arange(TERMS)
 _NARROWEST = 2.0  # samples: anything narrower is a spike
 
@@ -23,9 +23,10 @@ def wavenumbers(length: int) -> Float[np.ndarray, "bins"]:
     return 2 * np.pi * fft.rfftfreq(length)
 
 
-def _terms(length: int, scale: float) -> Float[np.ndarray, "bins terms"]:
-    x = wavenumbers(length)[:, None] * scale
-    return (x / _POWERS) ** _POWERS * np.exp(_POWERS - x)
+def _terms(length: int, scale: float, count: int = TERMS) -> Float[np.ndarray, "bins terms"]:
+    """Each peaks at 1."""
+    x, powers = wavenumbers(length)[:, None] * scale, _POWERS[:count]
+    return np.exp(np.maximum(powers * (np.log(x + 1e-30) - np.log(powers) + 1) - x, -70))
 
 
 class Pulse(NamedTuple):
@@ -34,7 +35,7 @@ class Pulse(NamedTuple):
 
     def spectrum(self, length: int, widening: float = 1.0) -> Spectrum:
         """Of the pulse centred on sample 0. Widening keeps its height."""
-        return widening * _terms(length, self.scale * widening)[:, : len(self.weights)] @ self.weights
+        return widening * _terms(length, self.scale * widening, len(self.weights)) @ self.weights
 
     def width(self, length: int) -> int:
         """The samples over which its energy lies: those above half the peak of its envelope."""
@@ -57,7 +58,7 @@ def plain_pulses(length: int, per_octave: int = 2, phases: int = 4) -> list[Puls
 def fit_pulse(whitened: Spectrum, whitening: Float[np.ndarray, "bins"], length: int, near: float) -> Pulse:
     """The pulse with a scale near `near` that explains most with the fewest terms, by the information criterion."""
     best, lowest = Pulse(near, np.zeros(TERMS, complex)), np.inf
-    for scale in near * 2 ** np.linspace(-0.75, 1.25, 9):
+    for scale in near * 2 ** np.linspace(-0.5, 2, 6):
         orthogonal, triangle = np.linalg.qr(_terms(length, scale) * whitening[:, None])
         parts = orthogonal.T @ whitened
         energy = np.sum(np.abs(whitened) ** 2)

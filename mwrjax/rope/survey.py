@@ -34,7 +34,7 @@ class Survey:
     steps: int = 0
     indications: list[Indication] = dataclasses.field(default_factory=list)
     unjudged: list[Span] = dataclasses.field(default_factory=list)
-    noise: list[Float[np.ndarray, "blocks"]] = dataclasses.field(default_factory=list)  # in the probe's own size
+    noise: list[Float[np.ndarray, "blocks 2"]] = dataclasses.field(default_factory=list)  # measured, and allowed for
     gains: list[Gain] = dataclasses.field(default_factory=list)  # one for each part of `noise`
     trace: Envelope = dataclasses.field(default_factory=Envelope)
     area: Envelope = dataclasses.field(default_factory=Envelope)
@@ -110,7 +110,7 @@ class Survey:
         outside = np.array([[first, 0], [self._arrived, first + len(signal)], *self.excluded]) - first
         outside = quality.mask_of(outside, len(signal))
         ring, missing, faults = mended_sensors(signal[:, : self.sensors], outside)
-        found, noise, gain, doubts = self.instrument.measure(ring, missing)
+        found, noise, allowed, gain, doubts = self.instrument.measure(ring, missing)
         for reason, mask in faults.items():
             self._mark_all(reason, mask, first, stop, self.window // 32 * (reason != "clipping"))
         for reason, blocks in doubts.items():
@@ -124,7 +124,9 @@ class Survey:
         self.trace.add(shown.mean(1) if self.sensors > 1 else shown[:, 0])
         for envelope, channel in zip(self.sensor_traces, signal[core].T, strict=False):
             envelope.add(channel)
-        self.noise.append(noise[core.start // half : -(-core.stop // half)].astype(np.float32))
+        self.noise.append(
+            np.stack([noise, allowed], axis=1)[core.start // half : -(-core.stop // half)].astype(np.float32)
+        )
         self.gains.append(gain)
 
         # A pulse on a segment's edge may be placed a little to either side of it.

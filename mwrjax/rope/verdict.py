@@ -60,7 +60,10 @@ def _reference(survey: Survey, position_m: float) -> Indication | None:
 def findings_of(survey: Survey, terms: Terms) -> tuple[Findings, comparison.Matched | None]:
     """With the gain from a reference wire, and corrected by the baseline, where those are given."""
     lowest = min(terms.rule.strictest.values()) if terms.rule else 1
-    findings, gauge = Findings(survey, terms.classes, lowest, terms.confirmed), survey.instrument.gauge
+    gauge, least_flaw = survey.instrument.gauge, 1
+    if gauge and terms.rule and terms.rule.chosen:
+        least_flaw = min(gauge.counts[label] or 1 for label in gauge.labels)
+    findings = Findings(survey, terms.classes, lowest, least_flaw, terms.confirmed)
     if gauge and terms.reference_m is not None and (wire := _reference(survey, terms.reference_m)):
         assert wire.scores is not None and wire.per_wire is not None
         gain = given_gain(gauge.size(wire.scores, wire.per_wire), float(np.hypot(gauge.scatter / 2, 1 / wire.score)))

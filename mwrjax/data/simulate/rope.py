@@ -79,7 +79,7 @@ CONDITIONS = {  # the 1D-CNN paper's four kinds of interference
 }
 
 
-def leakage(z: Trace, gap: float, distance: Trace | float) -> tuple[Trace, Trace]:
+def leakage(z: Trace, gap: float, distance: np.ndarray | float) -> tuple[Trace, Trace]:
     """The axial and radial field of one broken wire: two opposite poles, `gap` apart."""
     a, b = z + gap / 2, z - gap / 2
     near, far = (a**2 + distance**2) ** -1.5, (b**2 + distance**2) ** -1.5

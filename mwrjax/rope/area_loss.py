@@ -10,6 +10,7 @@ from mwrjax.signal import quality
 SMOOTHING = 16  # steps in each median: an LMA head's own response is several times as long
 _IMPOSSIBLE = 150  # percent: a placeholder, not a reading
 _NEAR = 0.2  # of the limit: readings this close count as one level
+_FROZEN_STEPS = 64
 _FROZEN_WINDOWS = 8  # a coarse instrument may well show one value for a while
 
 
@@ -18,8 +19,10 @@ def readings(
 ) -> tuple[Float[np.ndarray, "fewer"], Bool[np.ndarray, "steps"]]:
     """Medians of a few steps each, and the steps at which the channel was down."""
     x = np.where(np.abs(x) > _IMPOSSIBLE, np.nan, x)
+    held = np.diff(np.flatnonzero(x[1:] != x[:-1]))
+    lively = len(held) > window // 4 and np.mean(held > 3) < 0.05
     down = quality.mask_of(quality.runs(np.isnan(x), SMOOTHING // 2), len(x)) | quality.flat(
-        x, _FROZEN_WINDOWS * window
+        x, _FROZEN_STEPS if lively else _FROZEN_WINDOWS * window
     )
     groups = np.sort(np.pad(x, (0, -len(x) % SMOOTHING), constant_values=np.nan).reshape(-1, SMOOTHING))
     known = np.count_nonzero(~np.isnan(groups), axis=1)

@@ -20,9 +20,10 @@ from mwrjax.rope.noise import whitening_of
 
 _WIDENINGS = (1.0, 0.8, 0.9, 1.1, 1.25, 1.5)  # a flaw's distance from the sensor, over the marks'
 _WIDENING_SCATTER = 0.1
-_FALL_OFF = 0.0
-_SPACINGS = (0.3, 0.5, 0.7)  # of a pair of breaks, in widths: further apart, they are found one by one
+_SPACINGS = (0.3, 0.5, 0.7, 1.0, 1.3, 1.6)  # of a pair of breaks, in widths
+_ONE_FLAW = 1.8  # widths: a wider pair is found one by one, and is weighed only in case its second break was missed
 _PAIR_PRIOR = 0.1
+_LEAST_SCATTER = 0.08
 _SCATTER, _SCATTER_MARKS = 0.1, 4  # the relative scatter of size to assume, and how many marks that is worth
 _PLAUSIBLE = 0.01  # a count is in the range if it is at least this likely beside the likeliest
 _CLASSIFIER_WEIGHT = 30.0
@@ -69,14 +70,14 @@ class Gauge:
         """The relative error of a count that remains without noise, the error of the marks' own mean included."""
         marks, variances = self.calibration.marks[self.labels], self.calibration.variances[self.labels]
         pooled = ((marks - 1) @ variances + _SCATTER_MARKS * _SCATTER**2) / ((marks - 1).sum() + _SCATTER_MARKS)
-        return float(np.sqrt(pooled * (1 + 1 / marks.min())))
+        return float(np.sqrt(max(pooled, _LEAST_SCATTER**2) * (1 + 1 / marks.min())))
 
     def _variants_of(self, label: int) -> list[_Variant]:
         pulse, k = self.calibration.pulse(label), pulses.wavenumbers(self.window)
         pulse, width = pulse._replace(weights=pulse.weights / (self.counts[label] or 1)), pulse.width(self.window)
         variants = [
             _Variant(
-                pulse.spectrum(self.window, widening) / widening**_FALL_OFF,
+                pulse.spectrum(self.window, widening),
                 width * widening,
                 -np.log1p((np.log(widening) / _WIDENING_SCATTER) ** 2) * 2,
                 label,
@@ -110,7 +111,9 @@ class Gauge:
         for index, first in enumerate(firsts):
             if all(np.abs(units[first] @ units[other].conj()) < 0.9 for other in firsts[:index]):
                 probes.append(self.calibration.pulse(self._label_of[first]))
-        return matching.Shapes(spectra, widths, log_prior, probes, matching.VISIBLE)
+        own = np.array([self.calibration.pulse(label).width(self.window) for label in self.labels])
+        taken = widths < _ONE_FLAW * own[np.searchsorted(firsts, np.arange(len(widths)), "right") - 1]
+        return matching.Shapes(spectra, widths, log_prior, taken, probes, matching.VISIBLE)
 
     @functools.cached_property
     def marked(self) -> Int[np.ndarray, "flaw_classes"]:
@@ -136,7 +139,7 @@ class Gauge:
 
     def size(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"]) -> float:
         """In wires at the training gain, unrounded."""
-        shape = np.argmax(matching.evidence(scores) + self.shapes.log_prior)
+        shape = self.shapes.likeliest(scores)
         return float(abs(scores[shape]) / per_wire[shape])
 
     def count(

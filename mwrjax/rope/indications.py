@@ -22,6 +22,7 @@ _USUAL_DISTANCE_M = 0.008  # from a wire to a sensor: without a model, the noise
 _LEAST_WIRES = (
     0.45  # a rope's own texture gives smaller pulses. Inside a cluster, where sizes are less sure, half counts
 )
+_WHOLE_WIRE = 0.67  # less is no break on its own, but may be all that shows of a row of them
 _LEAST_UNKNOWN = 0.5  # of one wire's peak to peak
 _SPIKE_STEPS, _SPIKE_M = 5, 0.004  # no sensor is close enough to a wire to see a pulse this short
 _CLOSE_UP_POINTS = 256
@@ -134,13 +135,13 @@ class Instrument:
         if not (known := level[~np.isnan(level)]).size:
             return {}
         usual = min(np.median(known), (self.training_noise or np.inf) * gain.best)
-        doubts = {"weak signal": level < usual - _leeway(level, usual)}
+        doubts = {"weak signal": found.silences | (level < usual - _leeway(level, usual))}
         if self._meter and (strand := self._meter.strand_power(found.powers, found.power)) is not None:
-            wave = np.sqrt(search.smoothed(strand))
+            wave = np.sqrt(strand)
             if (known := wave[~np.isnan(wave)]).size:
                 leeway = _leeway(wave, usual := np.median(known))
                 doubts["weak signal"] |= wave < usual - leeway
-                doubts["raised strand wave"] = wave > usual + max(leeway, usual)
+                doubts["raised strand wave"] = search.smoothed(wave, 3) > usual + max(leeway, usual)
         return doubts
 
     def _indication(self, match: Match, width: float, ring: Ring, missing: Mask, gain: Gain, fits: bool) -> Indication:
@@ -191,7 +192,7 @@ class Instrument:
                 [match.place for match, size in zip(found.known, sizes, strict=True) if size >= _LEAST_WIRES]
             )
             flaws = [
-                (match, fits)
+                (match, fits and (size >= _WHOLE_WIRE or np.sum(np.abs(clear - match.place) < self.window // 8) > 2))
                 for match, fits, size in zip(found.known, found.explained, sizes, strict=True)
                 if size >= _LEAST_WIRES / 2 and (np.abs(clear - match.place) < self.window // 8).any()
             ]

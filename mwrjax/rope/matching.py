@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 from scipy import fft
 
 from mwrjax.rope import pulses
@@ -24,8 +24,12 @@ class Shapes:
     spectra: Complex[np.ndarray, "shapes bins"]
     widths: Float[np.ndarray, "shapes"]  # in samples
     log_prior: Float[np.ndarray, "shapes"]
+    taken: Bool[np.ndarray, "shapes"]  # the others are only scored
     probes: Sequence[pulses.Pulse]  # a few that between them answer to all
     visible: float
+
+    def likeliest(self, scores: Float[np.ndarray, "shapes"]) -> int:
+        return int(np.argmax(np.where(self.taken, evidence(scores) + self.log_prior, -np.inf)))
 
 
 class Match(NamedTuple):
@@ -108,7 +112,7 @@ class Matcher:
         correlations = fft.irfft(spectrum * self._filters, overwrite_x=True)[:, half + shifts] / deviation
         best = np.abs(correlations).argmax(1)
         scores = correlations[np.arange(len(best)), best]
-        shape = int(np.argmax(evidence(scores) + self.shapes.log_prior))
+        shape = self.shapes.likeliest(scores)
         if abs(scores[shape]) < self.shapes.visible:
             return None
         place, (raw, whitened, fitting) = near + int(shifts[best[shape]]), self.basis(shape)
@@ -126,4 +130,4 @@ def unknown_shapes(window: int) -> Shapes:
     widths = np.array([pulse.width(window) for pulse in plain], float)
     # Sensors are axial or radial, and an angle in between would let a pulse's place slide.
     log_prior = np.array([-4 * abs(np.sin(2 * np.angle(pulse.weights[0]))) for pulse in plain])
-    return Shapes(spectra, widths, log_prior, pulses.plain_pulses(window, 1, 1), _UNKNOWN_VISIBLE)
+    return Shapes(spectra, widths, log_prior, widths > 0, pulses.plain_pulses(window, 1, 1), _UNKNOWN_VISIBLE)

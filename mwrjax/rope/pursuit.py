@@ -17,8 +17,14 @@ _REACH = 3  # widths, within which pulses are neighbours
 _MOST_ROUNDS = 16  # of taking the strongest pulse out of each window
 _RAISED = 1.5  # a local noise variance below this is the estimate's own scatter
 _WORTH_A_LOOK, _UNEXPLAINED = 3.5, 6.0  # standard deviations of a burst's energy
+_SILENT = 0.8  # a margin for a noise level that wanders
 _PULSE_COST = 16  # the energy that each further pulse of a cluster must explain
 _MOST_CLUSTERS = 16
+
+
+def mean_power_at(deviations: float, count: float) -> float:
+    """The mean of `count` independent powers of noise, that far out in its tail (by Wilson and Hilferty)."""
+    return max(1 - 1 / (9 * count) + deviations / np.sqrt(9 * count), 0) ** 3
 
 
 def add(x: Trace, place: int, pulse: Float[np.ndarray, "window"]) -> None:
@@ -124,8 +130,7 @@ class Pursuit:
         cells = 8 * len(self.levels)  # of a sixteenth of a window; a burst is four of them
         energy = np.convolve(np.add.reduceat(envelope, np.arange(cells) * len(envelope) // cells), np.ones(4), "same")
         count = max(matcher.independent_share(probe) * 4 * length / cells, 1)
-        # A chi-squared tail, by Wilson and Hilferty.
-        allowed = np.repeat(self.levels, 8) * (1 - 1 / (9 * count) + deviations / np.sqrt(9 * count)) ** 3
+        allowed = np.repeat(self.levels, 8) * mean_power_at(deviations, count)
         for match in matches:
             cell = match.place * cells // length
             allowed[max(cell - 6, 0) : cell + 7] += (_MISFIT * match.score * match.deviation) ** 2 / (2 * count)
@@ -134,6 +139,13 @@ class Pursuit:
 
     def unexplained(self, matcher: Matcher, probe: int) -> Int[np.ndarray, "bursts 2"]:
         return self._bursts(matcher, probe, [match for match, _ in self._found], _UNEXPLAINED)
+
+    def silences(self, matcher: Matcher, probe: int) -> Bool[np.ndarray, "blocks"]:
+        """Blocks with less energy than the noise alone must give: the sensor was not on the rope."""
+        envelope, blocks = self.envelopes(matcher)[probe], len(self.levels)
+        energy = np.add.reduceat(envelope, np.arange(blocks) * len(envelope) // blocks) * blocks / (2 * len(envelope))
+        count = max(matcher.independent_share(probe) * len(self.white) / blocks, 1)
+        return energy < _SILENT * mean_power_at(-_UNEXPLAINED, count)
 
     def _cluster_spans(self, matcher: Matcher, matches: Sequence[Match]) -> list[tuple[int, int]]:
         """Around bursts, and around pulses that have a neighbour."""

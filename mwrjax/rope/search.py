@@ -53,6 +53,7 @@ class Searched(NamedTuple):
     explained: list[bool]
     unknown: list[Match]
     bursts: Bool[np.ndarray, "blocks"]  # energy that no pulse explains
+    silences: Bool[np.ndarray, "blocks"]
     powers: Float[np.ndarray, "blocks bins"]  # of `rest`; NaN where a window has a gap
     power: noise.Power
     levels: Float[np.ndarray, "blocks"]  # the noise's local variance behind the filter; NaN at a gap
@@ -113,7 +114,8 @@ class Search:
                 break
         spans = pursuit.unexplained(first, self.noise_probe)
         bursts = quality.mask_of((spans + np.array([0, half - 1])) // half, len(complete))
-        return Searched(known, explained, unknown, bursts, powers, power, levels, pursuit.deviations, first)
+        silences = pursuit.silences(first, self.noise_probe) & complete
+        return Searched(known, explained, unknown, bursts, silences, powers, power, levels, pursuit.deviations, first)
 
 
 def strongest_scores(windows: Float[np.ndarray, "windows length"]) -> Float[np.ndarray, "windows"]:

@@ -79,7 +79,7 @@ class Survey:
 
     def finish(self) -> Iterator[Indication]:
         window = self.window
-        if self._arrived < window:
+        if self._arrived < window and not self.unjudged:
             raise UserError(
                 f"The pass has {self._arrived} samples, fewer than one window of {window}: use a longer recording."
             )

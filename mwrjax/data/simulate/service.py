@@ -14,7 +14,7 @@ Columns = dict[str, Trace]
 
 POSITION, LMA = "distance (m)", "LMA (%)"
 _STRANDS = 6
-_MV_PER_FIELD = 30_000.0
+_MV_PER_FIELD = 10_000.0
 _REACH_MM = 300
 
 

@@ -41,7 +41,7 @@ def _heading_facts(summary: Record) -> Block:
     facts = {name.capitalize(): settings[name] for name in ("rope", "site", "instrument", "date", "inspector")}
     facts |= {"Construction": ", ".join(filter(None, construction))}
     facts |= {"Covered": f"{summary['from_m']:.3f} to {summary['to_m']:.3f} m"}
-    facts["Calibration"] = gain and f"gain {gain['best']:.2f} times the training pass's ({gain['source']})"
+    facts["Calibration"] = gain and f"gain x{gain['best']:.2f} ({gain['source']})"
     return Block("fields", {"pairs": [(name, value or "") for name, value in facts.items()]})
 
 

@@ -103,6 +103,10 @@ class Gauge:
         return np.array([variant.label for variant in self._variants])
 
     @functools.cached_property
+    def _pairs(self) -> Int[np.ndarray, "pairs"]:
+        return np.flatnonzero([variant.fewest > 1 for variant in self._variants])
+
+    @functools.cached_property
     def shapes(self) -> matching.Shapes:
         spectra, widths, log_prior, _, _ = map(np.array, zip(*self._variants, strict=True))
         probes: list[pulses.Pulse] = []
@@ -134,8 +138,8 @@ class Gauge:
         variance = scatter**2 + 1 / (expected * scores[:, None] + 1e-9)  # of the logarithm
         logs = -(np.log(scores[:, None] / expected + 1e-9) ** 2) / (2 * variance) - np.log(variance) / 2 - np.log(wires)
         logs += (matching.evidence(scores) + self.shapes.log_prior)[:, None]
-        logs[[variant.fewest > 1 for variant in self._variants], 0] = -np.inf
-        return np.exp(logs - logs.max())
+        logs[self._pairs, 0] = -np.inf
+        return np.exp(np.maximum(logs - logs.max(), -60))
 
     def size(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"]) -> float:
         """In wires at the training gain, unrounded."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mwrjax.rope.noise import Power, typical_power
+from mwrjax.rope.noise import Power, middle, typical_power
 
 _PITCH_DIAMETERS = (0.45, 1.7)  # the lay length over the number of outer strands, for the usual constructions
 _PROMINENCE = 5  # of a strand wave's power over the noise beside it
@@ -54,7 +54,7 @@ class GainMeter:
             if peak * _PITCH_DIAMETERS[0] <= self.diameter_bin and all(abs(peak - hum) > 1.5 for hum in self.hum_bins):
                 reach = max(round(_BAND * peak), 2)
                 beside = bins[(np.abs(bins - peak) > reach) & (np.abs(bins - peak) <= 2 * reach) & (bins > 1)]
-                if len(beside) and self.power[peak] > _PROMINENCE * np.median(self.power[beside]):
+                if len(beside) and self.power[peak] > _PROMINENCE * middle(self.power[beside]):
                     found.append((self.power[peak], peak, slice(peak - reach, peak + reach + 1), beside))
         return max(found)[2:] if found else None
 
@@ -62,19 +62,20 @@ class GainMeter:
         if self._strand_band is None:
             return None
         band, beside = self._strand_band
-        return np.maximum(np.sum(powers[..., band] - np.median(typical[beside]), axis=-1), 1e-30)
+        return np.maximum(np.sum(powers[..., band] - middle(typical[beside]), axis=-1), 1e-30)
 
     def __call__(self, powers: Float[np.ndarray, "windows bins"]) -> Gain:
         """From the periodograms of a segment's half-overlapping windows."""
         typical = typical_power(powers)
-        by_noise = float(np.sqrt(np.median(typical[self.flaw_band] / self.power[self.flaw_band])))
+        by_noise = float(np.sqrt(middle(typical[self.flaw_band] / self.power[self.flaw_band])))
         if (strand := self.strand_power(powers, typical)) is None or len(strand) < 2:
             if abs(np.log(by_noise + 1e-30)) < _AGREEMENT * _WITNESS_ERROR:
                 return Gain(1.0, 1.0, 1.0, _WITNESS_ERROR, "noise")
             return Gain(1.0, min(by_noise, 1) + 1e-9, max(by_noise, 1), _WITNESS_ERROR, "noise")
         by_strand = float(np.sqrt(strand.mean() / self.strand_power(self.power, self.power))) + 1e-9
         # Neighbouring windows are alike, so the error comes from the means of a few long parts.
-        parts = np.array([part.mean() for part in np.array_split(strand, min(len(strand), 8))])
+        count = min(len(strand), 8)
+        parts = strand[: len(strand) // count * count].reshape(count, -1).mean(1)
         error = parts.std(ddof=1) / parts.mean() / 2 / np.sqrt(len(parts))
         error = float(np.hypot(error * np.sqrt(1 + len(strand) / 2 / self.windows), _WITNESS_ERROR))
         if abs(np.log(by_noise / by_strand + 1e-30)) < _AGREEMENT * error:

@@ -27,6 +27,7 @@ _LEAST_UNKNOWN = 0.5  # of one wire's peak to peak
 _SPIKE_STEPS, _SPIKE_M = 5, 0.004  # no sensor is close enough to a wire to see a pulse this short
 _CLOSE_UP_POINTS = 256
 _LEAST_SAG, _SAG_DEVIATIONS = 0.33, 5
+_STEADY = 0.6  # a strand wave with more leeway than this also fades on sound rope
 _QUIET = 2.0  # times the lower quartile of the noise's variance
 
 
@@ -76,7 +77,7 @@ class Instrument:
     @functools.cached_property
     def _search(self) -> search.Search:
         if self.gauge:
-            unknown = matching.unknown_shapes(self.window)
+            unknown = matching.unknown_shapes(self.window, min(self.gauge.shapes.widths.min() / 5, self.window / 32))
             return search.Search(self.window, self.gauge.shapes, unknown, 0)
         nearness = np.abs(np.log(pulses.scales(self.window, 1) * self.step_m / _USUAL_DISTANCE_M))
         return search.Search(self.window, None, matching.unknown_shapes(self.window), int(nearness.argmin()))
@@ -122,7 +123,7 @@ class Instrument:
         whole = np.flatnonzero(~np.isnan(found.powers[:, 0]))
         if self._meter and len(whole):
             levels = found.levels[whole]  # corrosion must not pass for gain
-            gain = self.gain or self._meter(found.powers[whole[levels <= _QUIET * np.quantile(levels, 0.25)]])
+            gain = self.gain or self._meter(found.powers[whole[levels <= _QUIET * np.sort(levels)[len(levels) // 4]]])
             return gain, gain.familiar
         gain = self.gain or UNMEASURED
         if not (self.classify and len(whole)):
@@ -134,13 +135,13 @@ class Instrument:
         """Where the segment's gain does not hold, and where a long row of breaks could pass for the strand wave."""
         if not (known := level[~np.isnan(level)]).size:
             return {}
-        usual = min(np.median(known), (self.training_noise or np.inf) * gain.best)
+        usual = min(noise.middle(known), (self.training_noise or np.inf) * gain.best)
         doubts = {"weak signal": found.silences | (level < usual - _leeway(level, usual))}
         if self._meter and (strand := self._meter.strand_power(found.powers, found.power)) is not None:
             wave = np.sqrt(strand)
             if (known := wave[~np.isnan(wave)]).size:
-                leeway = _leeway(wave, usual := np.median(known))
-                doubts["weak signal"] |= wave < usual - leeway
+                leeway = _leeway(wave, usual := noise.middle(known))
+                doubts["weak signal"] |= (wave < usual - leeway) & (leeway < _STEADY * usual)
                 doubts["raised strand wave"] = search.smoothed(wave, 3) > usual + max(leeway, usual)
         return doubts
 
@@ -148,7 +149,7 @@ class Instrument:
         around = slice(match.place - self.window // 4, match.place + self.window // 4)
         middle = match.raw[self.window // 4 :][: around.stop - around.start]
         mean, each = ring[around].mean(1), max(self.window // 2 // _CLOSE_UP_POINTS, 1)
-        close_up = np.where(missing[around], np.nan, mean - np.median(mean))[: len(mean) // each * each]
+        close_up = np.where(missing[around], np.nan, mean - noise.middle(mean))[: len(mean) // each * each]
         complete = not missing[max(match.place - int(width), 0) : match.place + int(width)].any()
         return Indication(
             place=match.place + match.shift,

@@ -46,6 +46,13 @@ class Match(NamedTuple):
         return float(self.scores[self.shape])
 
 
+@functools.cache
+def _waves(length: int) -> Float[np.ndarray, "2 length"]:
+    """The terms of an inverse transform, for evaluating it at a few samples only."""
+    angles = 2 * np.pi * np.arange(length) / length
+    return (np.stack([np.cos(angles), -np.sin(angles)]) * 2 / length).astype(np.float32)
+
+
 def evidence(scores: Float[np.ndarray, "shapes"]) -> Float[np.ndarray, "shapes"]:
     """Each shape's log likelihood, but for a constant."""
     return scores**2 / 2 / (1 + (_SHAPE_TOLERANCE * np.abs(scores).max()) ** 2)
@@ -66,7 +73,10 @@ class Matcher:
 
     @functools.cached_property
     def _filters(self) -> Complex[np.ndarray, "shapes bins"]:
-        return (self.shapes.spectra.conj() * self.whitener.in_window / self.norms[:, None]).astype(np.complex64)
+        """Cut where all have died away."""
+        filters = self.shapes.spectra.conj() * self.whitener.in_window / self.norms[:, None]
+        energy = np.cumsum(np.max(np.abs(filters) ** 2, axis=0))
+        return np.ascontiguousarray(filters[:, : np.searchsorted(energy, 0.9999 * energy[-1]) + 1], np.complex64)
 
     @functools.cached_property
     def _probes(self) -> list[Complex[np.ndarray, "few_bins"]]:
@@ -80,16 +90,19 @@ class Matcher:
             filters.append(scaled.astype(np.complex64))
         return filters
 
-    def envelopes(self, white: Trace) -> list[Float[np.ndarray, "few_steps"]]:
-        """The squared score of each probe at its best phase, along the segment. Noise gives a mean of 2."""
-        spectrum = fft.rfft(white)
+    def envelopes(self, spectrum: pulses.Spectrum) -> list[Float[np.ndarray, "few_steps"]]:
+        """The squared score of each probe at its best phase, along a whitened segment. Noise gives a mean of 2."""
         responses = (fft.ifft(spectrum[: len(probe)] * probe, overwrite_x=True) for probe in self._probes)
         return [response.real**2 + response.imag**2 for response in responses]
 
     def independent_share(self, probe: int) -> float:
         """Independent values of a probe's envelope for each step of the segment."""
-        power = np.abs(self._probes[probe]).astype(float) ** 2
-        return power.sum() ** 2 / (power @ power) / self.whitener.length
+        return self._independent_shares[probe]
+
+    @functools.cached_property
+    def _independent_shares(self) -> list[float]:
+        powers = (np.abs(probe).astype(float) ** 2 for probe in self._probes)
+        return [power.sum() ** 2 / (power @ power) / self.whitener.length for power in powers]
 
     @functools.cached_property
     def _bases(self) -> dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -109,7 +122,13 @@ class Matcher:
         half = self.whitener.window // 2
         shifts = np.arange(max(-reach, half - near), min(reach, len(white) - half - near) + 1)
         spectrum = fft.rfft(white[near - half : near + half])
-        correlations = fft.irfft(spectrum * self._filters, overwrite_x=True)[:, half + shifts] / deviation
+        bins = self._filters.shape[1]
+        angles = np.outer(np.arange(bins), half + shifts) % (2 * half)
+        correlations = (
+            (spectrum[:bins] * self._filters).view(np.float32)
+            @ _waves(2 * half)[:, angles].swapaxes(0, 1).reshape(2 * bins, -1)
+            / deviation
+        )
         best = np.abs(correlations).argmax(1)
         scores = correlations[np.arange(len(best)), best]
         shape = self.shapes.likeliest(scores)
@@ -123,11 +142,14 @@ class Matcher:
         return Match(place, amounts[1] / amounts[0], shape, scores, deviation, amounts @ whitened, amounts @ raw)
 
 
-def unknown_shapes(window: int) -> Shapes:
+def unknown_shapes(window: int, least_scale: float = 0.0) -> Shapes:
     """For a rig of which nothing is known, and for whatever the known shapes leave."""
-    plain = pulses.plain_pulses(window)
+    plain, probes = (
+        [pulse for pulse in pulses.plain_pulses(window, *grid) if pulse.scale >= least_scale]
+        for grid in ((2, 4), (1, 1))
+    )
     spectra = np.array([pulse.spectrum(window) for pulse in plain])
     widths = np.array([pulse.width(window) for pulse in plain], float)
     # Sensors are axial or radial, and an angle in between would let a pulse's place slide.
     log_prior = np.array([-4 * abs(np.sin(2 * np.angle(pulse.weights[0]))) for pulse in plain])
-    return Shapes(spectra, widths, log_prior, widths > 0, pulses.plain_pulses(window, 1, 1), _UNKNOWN_VISIBLE)
+    return Shapes(spectra, widths, log_prior, widths > 0, probes, _UNKNOWN_VISIBLE)

@@ -26,6 +26,11 @@ def taper(length: int, share: float = 1.0) -> Trace:
     return (np.sin(np.pi / 2 * np.minimum(from_edge, 1)) ** 2).astype(np.float32)
 
 
+def middle(x: np.ndarray) -> np.ndarray:
+    """The median along the first axis, or the upper of two. On small arrays it takes a tenth of numpy's time."""
+    return np.sort(x, axis=0)[len(x) // 2]
+
+
 def periodograms(windows: Float[np.ndarray, "windows length"]) -> Float[np.ndarray, "windows bins"]:
     """Scaled so that white noise has its variance in every bin."""
     hann = taper(windows.shape[1])
@@ -40,13 +45,13 @@ def half_overlapping(x: np.ndarray, length: int) -> np.ndarray:
 def typical_power(powers: Float[np.ndarray, "windows bins"]) -> Power:
     """The mean, in which a window counts for less the more a flaw or corrosion raises it above the others."""
     low = powers[:, 2 : max(powers.shape[1] // 8, 3)]
-    level = np.mean(low / (np.median(low, axis=0) + 1e-30), axis=1)
-    weights = (1.5 * np.median(level) / np.maximum(level, 1.5 * np.median(level) + 1e-30)) ** 2 + 1e-30
+    level = np.mean(low / (middle(low) + 1e-30), axis=1)
+    weights = np.minimum(1.5 * middle(level) / (level + 1e-30), 1) ** 2 + 1e-30
     return weights @ powers / weights.sum()
 
 
 def whitening_of(power: Power) -> Float[np.ndarray, "bins"]:
-    floor = _FLOOR * np.median(power[: len(power) // 4 + 1]) + 1e-12 * power.max() + 1e-30
+    floor = _FLOOR * middle(power[: len(power) // 4 + 1]) + 1e-12 * power.max() + 1e-30
     return np.where(np.arange(len(power)) > 0, 1 / np.sqrt(np.maximum(power, floor)), 0)
 
 
@@ -74,9 +79,6 @@ class Whitener:
     @functools.cached_property
     def in_segment(self) -> Float[np.ndarray, "segment_bins"]:
         return self._response(self.length)
-
-    def __call__(self, x: Trace) -> Trace:
-        return fft.irfft(fft.rfft(x) * self.in_segment, self.length)
 
     def suits(self, power: Power) -> bool:
         """Whether noise of that spectrum still comes out white, in every octave, and at unit variance."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import fft
 
 from mwrjax.rope.deconvolution import deconvolved
 from mwrjax.rope.matching import Match, Matcher
@@ -38,7 +39,8 @@ class Pursuit:
     white: Trace
     searched: Bool[np.ndarray, "steps"]
     levels: Float[np.ndarray, "blocks"]  # the noise's local variance, and at least 1
-    _envelopes: tuple[Matcher, list] | None = None  # of `white` as it stands
+    _spectrum: np.ndarray | None = None  # of `white` as it stands
+    _envelopes: dict[Matcher, list] = dataclasses.field(default_factory=dict)
     _found: list[tuple[Match, float]] = dataclasses.field(default_factory=list)  # by earlier runs, with their widths
 
     @functools.cached_property
@@ -50,18 +52,24 @@ class Pursuit:
 
     def _add(self, place: int, pulse: Float[np.ndarray, "window"]) -> None:
         add(self.white, place, pulse)
-        self._envelopes = None
+        self._spectrum, self._envelopes = None, {}
 
     def envelopes(self, matcher: Matcher) -> list[Float[np.ndarray, "few_steps"]]:
-        if not self._envelopes or self._envelopes[0] is not matcher:
-            self._envelopes = matcher, matcher.envelopes(self.white)
-        return self._envelopes[1]
+        if matcher not in self._envelopes:
+            self._spectrum = fft.rfft(self.white) if self._spectrum is None else self._spectrum
+            self._envelopes[matcher] = matcher.envelopes(self._spectrum)
+        return self._envelopes[matcher]
 
     def _peaks(self, matcher: Matcher, open_steps: Bool[np.ndarray, "steps"]) -> list[tuple[int, int]]:
         """Places worth a match, strongest first and far enough apart not to disturb each other, with their reach."""
         window, length, peaks = matcher.whitener.window, len(self.white), []
         for probe, envelope in zip(matcher.shapes.probes, self.envelopes(matcher), strict=True):
             above = np.flatnonzero(envelope > (0.9 * matcher.shapes.visible) ** 2)
+            if not len(above):
+                continue
+            above = above[
+                (envelope[above] >= envelope[above - 1]) & (envelope[above] > envelope.take(above + 1, mode="wrap"))
+            ]
             places = above * length // len(envelope)
             strengths = envelope[above] / self.deviations[places * len(self.deviations) // length] ** 2
             kept = open_steps[places] & (strengths > (0.9 * matcher.shapes.visible) ** 2)

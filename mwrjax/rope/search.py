@@ -1,6 +1,7 @@
 """Searching one segment of a pass. Its pulses and its background are estimated in turn, each without the other."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,13 +21,18 @@ _LEVEL_BLOCKS = 5
 _LEVEL_VALUES = 120  # independent ones behind each local noise level, which then scatters by about 15%
 
 
+@functools.lru_cache
+def _neighbours(count: int, reach: int) -> np.ndarray:
+    return sliding_window_view(np.pad(np.arange(count), reach, "reflect"), 2 * reach + 1)
+
+
 def smoothed(levels: Float[np.ndarray, "blocks"], span: int = _LEVEL_BLOCKS) -> Float[np.ndarray, "blocks"]:
     """A running median that passes over blocks that are NaN."""
     known = ~np.isnan(levels)
     if not known.any():
         return levels
-    result, padded = levels.copy(), np.pad(levels[known], span // 2, "reflect")
-    result[known] = np.sort(sliding_window_view(padded, span // 2 * 2 + 1))[:, span // 2]
+    result = levels.copy()
+    result[known] = np.sort(levels[known][_neighbours(int(known.sum()), span // 2)])[:, span // 2]
     return result
 
 
@@ -75,7 +81,9 @@ class Search:
         """Window i is centred on the start of block i."""
         powers = noise.periodograms(noise.half_overlapping(np.roll(x, self.window // 2), self.window))
         powers = np.concatenate([powers, powers[-1:]])
-        return np.where(whole[:, None], powers, np.nan), noise.typical_power(powers[whole] if whole.any() else powers)
+        typical = noise.typical_power(powers[whole] if whole.any() else powers)
+        powers[~whole] = np.nan
+        return powers, typical
 
     def _adopt(self, power: noise.Power, length: int) -> None:
         whitener = Whitener(power, self.window, length)
@@ -96,11 +104,11 @@ class Search:
             first, last = self._matchers[0], self._matchers[-1]
             if gaps:
                 x = x + first.whitener.filled(rest, missing) - rest
-            white = first.whitener(x)
-            envelopes = first.envelopes(white)
+            spectrum = fft.rfft(x) * first.whitener.in_segment
+            envelopes = first.envelopes(spectrum)
             independent = first.independent_share(self.noise_probe) * length
             levels = assumed = np.minimum(noise_levels(envelopes[self.noise_probe], complete, independent), levels)
-            pursuit = Pursuit(white, searched, np.fmax(levels, 1), (first, envelopes))
+            pursuit = Pursuit(fft.irfft(spectrum), searched, np.fmax(levels, 1), spectrum, {first: envelopes})
             known = pursuit.run(first, clusters=True) if self.known else []
             if known:
                 levels = noise_levels(pursuit.envelopes(first)[self.noise_probe], complete, independent)

@@ -29,7 +29,7 @@ def mended_sensors(ring: Ring, outside: Mask) -> tuple[Ring, Mask, dict[str, Mas
         # A flaw shows in the two or three nearest sensors only, so one weak sensor is a blind side.
         spreads = np.array([np.median(np.abs(np.diff(x[~missing][::8]))) for x in mended])
         faults["weak sensor"] = ~missing & (spreads.min() < _WEAK_SENSOR * np.median(spreads))
-    return np.stack(mended, axis=1), missing, faults
+    return np.stack(mended, axis=1) if len(mended) > 1 else mended[0][:, None], missing, faults
 
 
 def angle_deg(pulse: Float[np.ndarray, "steps"], ring: Ring) -> float | None:

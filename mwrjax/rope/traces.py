@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from mwrjax.data.names import split_unit
 from mwrjax.rope import area_loss
 from mwrjax.rope.survey import Survey
 
@@ -35,7 +36,9 @@ def traces_of(survey: Survey, loss: area_loss.AreaLoss | None, channels: Sequenc
         survey.origin_m,
         survey.step_m,
     )
-    name = f"mean of {survey.sensors} sensors" if survey.sensors > 1 else names[0] if channels else "signal"
+    name = (
+        f"mean of {survey.sensors} sensors" if survey.sensors > 1 else split_unit(names[0])[0] if channels else "signal"
+    )
     area = None
     if loss:
         area = _trace(

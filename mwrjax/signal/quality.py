@@ -16,12 +16,16 @@ _PLACEHOLDERS = (999, 9999, 99999, 32767, 32768, 65535)  # what loggers write fo
 
 def runs(mask: Mask, shortest: int = 1) -> Int[np.ndarray, "runs 2"]:
     """The start and stop of each run of True."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    padded = np.concatenate([[False], mask, [False]])
+    edges = np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
     return edges[edges[:, 1] - edges[:, 0] >= shortest]
 
 
 def _repeats(x: Samples, shortest: int) -> Int[np.ndarray, "runs 2"]:
-    return runs(x[1:] == x[:-1], shortest - 1) + np.array([0, 1])
+    same = x[1:] == x[:-1]
+    if not (same[:-3] & same[1:-2] & same[2:-1] & same[3:]).any():  # the usual case, and much quicker
+        return np.zeros((0, 2), int)
+    return runs(same, shortest - 1) + np.array([0, 1])
 
 
 def mask_of(spans: Int[np.ndarray, "runs 2"], length: int) -> Mask:
@@ -83,7 +87,7 @@ def mended(x: Samples) -> tuple[Samples, Int[np.ndarray, "places"]]:
     if not len(sudden := _breaks(steps, np.flatnonzero(np.abs(steps) > _SUDDEN * noise), noise)):
         return x, sudden
     near = np.unique(np.clip(sudden[:, None] + np.arange(-2, 4), 0, len(x) - 1))
-    medians = np.sort(np.pad(x, 3, "reflect")[near[:, None] + np.arange(7)], axis=1)[:, 3]
+    medians = np.sort(x[len(x) - 1 - np.abs(len(x) - 1 - np.abs(near[:, None] + np.arange(-3, 4)))], axis=1)[:, 3]
     off = np.abs(x[near] - medians) / noise
     spikes = off > _SUDDEN / 2
     wild = near[(off > _WILD) | (spikes & np.isin(np.abs(x[near]), _PLACEHOLDERS))]

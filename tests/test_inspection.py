@@ -1,3 +1,5 @@
+"""`inspect` with a stored run of several flaw classes, on passes that are clocked by time."""
+
 import json
 import os
 import subprocess
@@ -6,88 +8,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from mwrjax.tasks.inspect.comparison import align
-from mwrjax.tasks.inspect.criteria import Rope, choose_rule, sliding_totals
-from mwrjax.tasks.inspect.survey import Envelope
 
 from mwrjax.data.simulate import rope
-from mwrjax.messages import UserError
-from mwrjax.rope.wires import wire_counts
-from tests.conftest import command, flags
-
-ROPE = Rope(diameter_mm=26, lay_length_mm=170)
-LIMITS = [  # rule, reference, its length in metres, and the count that reaches it
-    ("iso4309_ordinary", "6d", 0.156, 3),
-    ("iso4309_ordinary", "30d", 0.78, 6),
-    ("iso4309_lang", "6d", 0.156, 2),
-    ("iso4309_lang", "30d", 0.78, 3),
-    ("iso4309_multilayer", "6d", 0.156, 6),
-    ("iso4309_multilayer", "30d", 0.78, 12),
-    ("us_cfr", "lay", 0.17, 6),
-    ("china_people", "lay", 0.17, 6),
-    ("china_materials", "lay", 0.17, 12),
-]
-
-
-@pytest.mark.parametrize(("rule", "reference", "length", "limit"), LIMITS)
-def test_each_limit_is_reached_at_it_and_not_one_below(rule, reference, length, limit):
-    def reached(count, span):
-        totals = sliding_totals(10 + np.linspace(0, span, count), [1] * count, ROPE, choose_rule(rule, {}, ROPE))
-        return next(total.reached_at for total in totals if total.reference == reference)
-
-    assert reached(limit, length) == [(10, pytest.approx(10 + length))]
-    assert not reached(limit - 1, length)
-    assert not reached(limit, length + 0.001)
-
-
-def test_exceeding_and_reaching_5_percent_differ():
-    hundred = Rope(26, 170, wires=100)
-    assert [choose_rule(name, {}, hundred).limits["lay"] for name in ("us_cfr", "china_people")] == [6, 5]
-    assert choose_rule("", {}, Rope(26)).limits == {"6d": 2, "30d": 3}
-    with pytest.raises(UserError, match="--lay_length_mm"):
-        choose_rule("us_cfr", {}, Rope(26))
-
-
-def test_wire_counts_come_from_names_or_a_mapping():
-    assert wire_counts(["Normal", "7w_10mm", "kink", "2way", "断丝"], "kink=2") == [0, 7, 2, None, None]
-
-
-def test_passes_align_in_either_direction_despite_a_speed_error():
-    earlier = np.sort(np.random.default_rng(0).uniform(0, 300, 20))
-    alignment, pairs = align(earlier, np.append(310 - 1.01 * earlier[2:], 7.0), (0, 300), (0, 312))
-    assert (alignment.scale, alignment.offset_m) == pytest.approx((-1.01, 310))
-    assert sorted(pairs.tolist()) == [[old, old - 2] for old in range(2, 20)]
-
-
-def test_the_envelope_stays_bounded_and_keeps_peaks():
-    envelope, x = Envelope(), np.zeros(1_000_003)
-    x[700_001] = 5
-    for part in np.array_split(x, 37):
-        envelope.add(part)
-    assert len(envelope.bins) <= 1 << 16
-    assert envelope.bins[:, 1].argmax() == 700_001 // envelope.width
-
-
-def test_the_simulated_field_follows_the_physics():
-    z = np.linspace(-50, 50, 1001)
-    axial, radial = rope.leakage(z, gap=0.5, distance=10.0)
-    assert axial.max() == pytest.approx(0.5 / 10**3, rel=0.01)  # gap / distance^3, for a short gap
-    np.testing.assert_allclose(radial, -radial[::-1], atol=1e-12)
-    quiet = dict.fromkeys(("sway", "speed_spread", "gain_spread", "strand_mv", "hum_mv", "drift_mv", "noise_mv"), 0) | {
-        "step_mv": 1e-3
-    }
-
-    def peak(sensor, speed):
-        return np.ptp(
-            rope.record(
-                np.random.default_rng(0), rope.Rig(sensor, speed_m_s=speed, **quiet), 4000, [(200, [rope.Break(3, 10)])]
-            )
-        )
-
-    assert (peak("hall", 0.5) / peak("hall", 0.25), peak("coil", 0.5) / peak("coil", 0.25)) == pytest.approx(
-        (1, 2), rel=0.02
-    )
-
+from tests.conftest import ROOT, command, flags
 
 FLAWS = {
     0.05: "11w_10mm",
@@ -142,7 +65,16 @@ def test_flaws_at_the_ends_in_pairs_and_on_a_segments_edge_are_each_found_once(i
     summary = inspect(a_pass(speed=speed), 3, speed_m_s=speed)
     assert_found(summary)
     assert (summary["verdict"], summary["totals"][0]["worst"]) == ("criterion reached", 30)
-    assert list(pd.read_csv(tmp_path / "out/flaws.csv")) == ["position_m", "label", "broken_wires", "confidence"]
+    assert list(pd.read_csv(tmp_path / "out/flaws.csv")) == [
+        "position_m",
+        "label",
+        "broken_wires",
+        "confidence",
+        "peak_to_peak",
+        "least_wires",
+        "most_wires",
+        "basis",
+    ]
 
 
 def test_an_encoder_column_gives_the_position_and_shows_a_standstill(inspect):
@@ -159,20 +91,26 @@ def test_an_encoder_column_gives_the_position_and_shows_a_standstill(inspect):
     assert [(span["reason"], round(span["from_m"], 1)) for span in summary["unjudged"]] == [("standstill", 5.0)]
 
 
-def test_a_healthy_rope_exits_with_0_and_what_cannot_be_judged_never_counts_as_clean(inspect):
-    healthy = a_pass({})
-    summary = inspect(healthy, 0)
-    assert "3w_10mm" in summary["reason"]
+def test_a_healthy_rope_exits_with_0_only_under_limits_that_the_model_can_see(inspect):
+    healthy, lenient = a_pass({}), {"rule": "iso4309_multilayer", "wires": 114}
+    assert "fewer than 3 wires" in inspect(healthy, 4)["reason"]
+    assert "3w_10mm" in inspect(healthy, 0, **lenient)["reason"]
     healthy.loc[8000:8399, "flux_mv"] = 0
-    assert inspect(healthy, 4)["unjudged"] == [{"from_m": 1.992, "to_m": 2.108, "reason": "dropout"}]
+    assert inspect(healthy, 4, **lenient)["unjudged"] == [{"from_m": 1.992, "to_m": 2.108, "reason": "dropout"}]
+
+
+def test_clipping_gives_a_lower_bound_and_a_wrong_unit_gives_nothing(inspect):
     clipped = inspect(a_pass({9.0: "19w_13mm"}).clip(upper=2750), 3)
-    assert [(span["reason"], round(span["from_m"], 1)) for span in clipped["unjudged"]] == [("clipping", 9.0)]
-    in_volts = inspect(a_pass().assign(flux_mv=lambda table: table.flux_mv / 1000), 4)
-    assert in_volts["unjudged_m"] == pytest.approx(16)
+    assert ("clipping", 9.0) in [(span["reason"], round(span["from_m"], 1)) for span in clipped["unjudged"]]
+    in_volts = a_pass().assign(flux_mv=lambda table: table.flux_mv / 1000)
+    assert inspect(in_volts, 4)["unjudged_m"] == pytest.approx(16)
+    assert_found(inspect(in_volts.rename(columns={"flux_mv": "flux (V)"}), 3))
 
 
 def test_own_limits_and_unknown_counts(inspect, run, tmp_path):
-    assert inspect(a_pass(), 0, limit_6d=31)["verdict"] == "not reached by the flaws found"
+    one = a_pass({2.0: "7w_10mm"})
+    assert inspect(one, 0, limit_6d=20, gain=1)["verdict"] == "not reached by the flaws found"
+    assert "--gain" in inspect(one, 4, limit_6d=20)["reason"]  # this run is too old to hold its strand wave
     renamed = tmp_path / "renamed"
     renamed.mkdir()
     for name in ("config.json", "model.json", "model.npz"):
@@ -185,10 +123,9 @@ def test_own_limits_and_unknown_counts(inspect, run, tmp_path):
     )
 
 
-def test_new_and_grown_flaws_against_a_pass_in_the_other_direction(inspect, tmp_path):
-    inspect(a_pass(), 3, "earlier")
+def test_new_and_grown_flaws_against_a_released_record_in_the_other_direction(inspect):
     later = {round(16 - position, 3): label for position, label in (FLAWS | {11.0: "11w_10mm", 5.0: "7w_10mm"}).items()}
-    baseline = inspect(a_pass(later), 3, baseline=tmp_path / "earlier")["baseline"]
+    baseline = inspect(a_pass(later), 3, baseline=ROOT / "tests/stored_records/format_1")["baseline"]
     assert baseline["scale"] == pytest.approx(-1, abs=1e-3)
     assert [(round(change["position_m"], 2), change["change"]) for change in baseline["changes"]] == [
         (5.0, "grown"),

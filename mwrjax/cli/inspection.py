@@ -1,5 +1,6 @@
 """The inspect command. Without a model it never imports JAX."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,7 +15,8 @@ from mwrjax.tasks.inspection import OUTPUTS, Request, inspect_pass, write_tables
 
 
 def _announce(flaw: dict[str, Any]) -> None:
-    print(f"{flaw['position_m']:.3f} m: {flaw['label']} ({wires_text(flaw)})", flush=True)
+    with contextlib.suppress(BrokenPipeError):  # the record matters more than whoever was listening
+        print(f"{flaw['position_m']:.3f} m: {flaw['label']} ({wires_text(flaw)})", flush=True)
 
 
 def inspect(flags: Mapping[str, Any], options: ReadOptions, start_jax: Callable[[], None]) -> int:

@@ -12,9 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from mwrjax.data import limits
+from mwrjax.data.account import account_of
 from mwrjax.data.odometry import Stall, unwrapped
 from mwrjax.data.recordings import SAME_RATE, Stream, require_similar
 from mwrjax.messages import UserError
+from mwrjax.signal.quality import runs
 
 Samples = Float[np.ndarray, "rows channels"]
 Positions = Float[np.ndarray, "rows"]
@@ -104,12 +106,14 @@ class _Travel:
             self.metres, self.samples = self.metres[rows], self.samples[rows]
             self.metres[-1] = self.metres[-2]
 
-    def _stall_span(self, place: int, at_an_end: int) -> list[Span]:
+    def _stall_span(self, start: int, stop: int, at_an_end: int) -> list[Span]:
         """`at_an_end` is -1 at the start of the pass, 1 at its end, and else 0."""
         stall, self.stall = self.stall, Stall()
+        account_of(self.source).leave_out(stall.rows, "the position did not advance")
         if stall.rows >= _STALLED_ROWS and stall.shows_motion(self.reference):
-            return [Span(*sorted((place, place + (at_an_end * stall.rows or 1))), "no position")]
-        return [] if at_an_end else [Span(place, place + 1, "standstill")]
+            # The rope that passed meanwhile is listed at a step for each row, though its length is unknown.
+            return [Span(start - stall.rows * (at_an_end < 0), stop + 1 + stall.rows * (at_an_end > 0), "no position")]
+        return [] if at_an_end else [Span(start, stop + 1, "standstill")]
 
     def _faults(self, reached: Positions, counts: np.ndarray, stood: np.ndarray) -> list[Span]:
         advance, faults = np.diff(reached[counts]), []
@@ -118,10 +122,10 @@ class _Travel:
         lost = (advance > max(_SETTING_OFF_M / abs(self.step_m), 3 * self.usual_advance)) & (np.diff(counts) > 1)
         for index in np.flatnonzero(lost):
             faults.append(Span(int(reached[counts[index]]), int(reached[counts[index + 1]]) + 1, "no position"))
-        for index in np.flatnonzero(stood):
-            self.stall.add(self.samples[counts[index] + 1 : counts[index + 1], 0])
-            place = round(reached[counts[index]])
-            faults += self._stall_span(place, -int(place * abs(self.step_m) < _SETTING_OFF_M))
+        for first, last in counts[runs(stood)]:
+            self.stall.add(self.samples[first + 1 : last, 0])
+            start, stop = round(reached[first]), round(reached[last])
+            faults += self._stall_span(start, stop, -int(stop * abs(self.step_m) < _SETTING_OFF_M))
         return faults
 
     def advance(self, ended: bool = False) -> Iterator[Stretch]:
@@ -157,13 +161,13 @@ class _Travel:
         last_count = int(np.argmax(self.metres * self.step_m)) + 1
         if ended:
             self.stall.add(self.samples[last_count:, 0])
-            yield Stretch(self.samples[:0], self.origin_m, self.step_m, self._stall_span(self.done, 1))
+            yield Stretch(self.samples[:0], self.origin_m, self.step_m, self._stall_span(self.done, self.done, 1))
         self._forget(last_count)
 
 
 def _by_column(stream: Stream, step_m: float, metres_per_count: float, fastest: float) -> Iterator[Stretch]:
     travel, jumps = None, []
-    for samples, metres, jumped in unwrapped(stream.pieces, metres_per_count):
+    for samples, metres, jumped in unwrapped(stream, metres_per_count):
         travel = travel or _Travel(stream.source, step_m, fastest, metres[:0], samples[:0])
         travel.metres, travel.samples = np.append(travel.metres, metres), np.concatenate([travel.samples, samples])
         jumps += jumped
@@ -186,7 +190,8 @@ def _by_speed(stream: Stream, step_m: float, speed_m_s: float, fastest: float) -
     if abs(ratio - 1) <= SAME_RATE:
         yield from (Stretch(piece.samples, 0.0, own_m) for piece in stream.pieces)
         return
-    held, first, done = [], 0, 0  # `first` is the row number of the first held row
+    held: list[Samples] = []
+    first = done = 0  # the row number of the first held row, and the steps so far
     for piece in stream.pieces:
         samples = np.concatenate([*held, piece.samples])
         positions = (first + np.arange(len(samples))) * ratio

@@ -1,33 +1,38 @@
 """The faults of a position column: empty cells, wraps and glitches, and stalls in which the rope may have moved on."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
 
-from mwrjax.data.recordings import Piece
+from mwrjax.data.account import account_of
+from mwrjax.data.recordings import Stream
 
 Rows = Float[np.ndarray, "rows"]
 
 _JUMP_M = 0.5  # no rope moves that far between two rows
+_MOST_EARLY_ROWS = 1 << 20
 _BLOCK = 1024
 _MOVING = 0.3  # of the strand wave's usual power
 
 
-def unwrapped(pieces: Iterable[Piece], metres_per_count: float) -> Iterator[tuple[np.ndarray, Rows, list[float]]]:
+def unwrapped(stream: Stream, metres_per_count: float) -> Iterator[tuple[np.ndarray, Rows, list[float]]]:
     """Samples, their positions in metres, and the positions at which the column jumped back.
 
     An empty cell holds the last position. After a jump against the direction of travel, the count goes on from where
     it was. Rows before the first position are given that position.
     """
-    last, offset, travelled, early = np.nan, 0.0, 0.0, []
-    for samples, counts in pieces:
+    last, offset, travelled = np.nan, 0.0, 0.0
+    early: list[np.ndarray] = []
+    for samples, counts in stream.pieces:
         assert counts is not None
         metres = counts * metres_per_count
         if np.isnan(last):
             if np.isnan(metres).all():
-                early = [*early[-1:], samples]  # enough to tell whether the rope was moving
+                early.append(samples)
+                if sum(map(len, early)) > _MOST_EARLY_ROWS:
+                    account_of(stream.source).leave_out(len(early.pop(0)), "they have no position", lost=True)
                 continue
             last = metres[~np.isnan(metres)][0]
             yield from ((rows, np.full(len(rows), last), []) for rows in early)

@@ -110,7 +110,7 @@ def _limits(summary: Record) -> list[Block]:
     if rows:
         blocks.append(page.table(["criterion", "worst", "upper bound", "limit", "at, m"], rows))
     if places:
-        places.sort(key=lambda row: float(row[1]))
+        places.sort(key=lambda row: float(row[1] or 0))
         blocks += [
             page.heading("Every place that reaches a limit"),
             page.table(["criterion", "from, m", "to, m"], places),

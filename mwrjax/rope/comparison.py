@@ -150,7 +150,7 @@ def not_covered(earlier: Record, alignment: Alignment, ends: Sequence[float]) ->
 
 def compare(matched: Matched, ends: Sequence[float]) -> dict[str, Any]:
     alignment, gain = matched.alignment, matched.ratio("peak_to_peak") or 1.0
-    changes = [dict(flaw, change="new", earlier_label=None) for flaw in matched.new]
+    changes: list[dict[str, Any]] = [dict(flaw, change="new", earlier_label=None) for flaw in matched.new]
     for earlier, now in matched.pairs:
         if change := _change(earlier, now, gain):
             changes.append(dict(now, change=change, earlier_label=earlier["label"]))

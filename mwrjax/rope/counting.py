@@ -133,11 +133,12 @@ class Gauge:
     ) -> Float[np.ndarray, "shapes wires"]:
         """Of 1, 2, 3 and more wires in each shape, with the likeliest at 1."""
         scores, scatter = np.abs(scores), np.hypot(self.scatter, gain_error)
-        wires = np.arange(1, int(min(2.5 * (scores / per_wire).max() + 3, _MOST_WIRES)))
+        fit = matching.evidence(scores) + self.shapes.log_prior
+        wires = np.arange(1, int(min(1.8 * (scores / per_wire)[fit > fit.max() - 10].max() + 4, _MOST_WIRES)))
         expected = per_wire[:, None] * wires
         variance = scatter**2 + 1 / (expected * scores[:, None] + 1e-9)  # of the logarithm
         logs = -(np.log(scores[:, None] / expected + 1e-9) ** 2) / (2 * variance) - np.log(variance) / 2 - np.log(wires)
-        logs += (matching.evidence(scores) + self.shapes.log_prior)[:, None]
+        logs += fit[:, None]
         logs[self._pairs, 0] = -np.inf
         return np.exp(np.maximum(logs - logs.max(), -60))
 

@@ -13,9 +13,10 @@ from mwrjax.messages import UserError, choose
 _SLACK_M = 1e-9  # flaws exactly one reference length apart count together
 _ISO = "ISO 4309:2010, as two rope suppliers reproduce it"
 _CHINA = "China's Coal Mine Safety Regulations, second-hand"
-# The most load-bearing wires in each category, and the breaks in 6d and 30d that discard an ordinary-lay rope.
-_ISO_CATEGORIES = {50: (2, 4), 75: (3, 6), 100: (4, 8), 120: (5, 10), 140: (6, 11), 160: (6, 13), 180: (7, 14)}
-_ISO_CATEGORIES |= {200: (8, 16), 220: (9, 18), 240: (10, 19), 260: (10, 21)}
+# By the most load-bearing wires of each category: the breaks that discard a rope in 6d with Lang lay, in 6d with
+# ordinary lay (which is also Lang's limit in 30d), and in 30d with ordinary lay.
+_ISO_CATEGORIES = {50: (1, 2, 4), 75: (2, 3, 6), 100: (2, 4, 8), 120: (2, 5, 10), 140: (3, 6, 11), 160: (3, 6, 13)}
+_ISO_CATEGORIES |= {180: (4, 7, 14), 200: (4, 8, 16), 220: (4, 9, 18), 240: (5, 10, 19), 260: (5, 10, 21)}
 _MOST_OUTER_STRANDS = 9  # a rope with more resists rotation, and has a stricter table of its own
 _OUTER_WIRE = 1.48  # a Seale strand's outer wire, over its mean wire, in area
 
@@ -67,14 +68,14 @@ class Rule(NamedTuple):
         }
 
 
-def _iso_limits(strands: int, wires: int) -> tuple[int, int]:
-    """For ordinary lay. The standard moves Seale strands up two categories; we move all, as any may be one."""
+def _iso_limits(strands: int, wires: int) -> tuple[int, int, int]:
+    """The standard moves Seale strands up two categories; we move all, as any may be one."""
     row = sum(wires > most for most in _ISO_CATEGORIES) - 2 if strands <= _MOST_OUTER_STRANDS else 0
     return list(_ISO_CATEGORIES.values())[max(row, 0)]
 
 
 def _rules_for(strands: int, wires: int, wire_area: float | None) -> dict[str, Rule]:
-    short, long = _iso_limits(strands, wires)
+    lang, short, long = _iso_limits(strands, wires)
     construction, each = f"a {strands}x{wires / strands:.3g} rope", wires // strands
 
     def by_area(percent: int, use: str) -> tuple[str, dict[str, int], tuple[Doubt, ...]]:
@@ -89,7 +90,7 @@ def _rules_for(strands: int, wires: int, wire_area: float | None) -> dict[str, R
         Rule(
             "iso4309_lang",
             f"{_ISO}: {construction}, Lang lay, single-layer drum",
-            {"6d": (short + (short == 3)) // 2, "30d": short},
+            {"6d": lang, "30d": short},
         ),
         Rule(
             "iso4309_ordinary", f"{_ISO}: {construction}, ordinary lay, single-layer drum", {"6d": short, "30d": long}

@@ -102,8 +102,9 @@ class Findings:
         places = np.array([each.place for each in indications])
         guessed, clipped = np.zeros((2, len(places)), bool)
         weak = np.array([each.score < _CLEAR for each in indications], bool)
+        reach = self.survey.window // 16  # a fault's edge can look like a pulse
         for start, stop, reason in [*self._blind, *self.corrosion]:
-            inside = slice(*np.searchsorted(places, [start, stop]))
+            inside = slice(*np.searchsorted(places, [start - reach, stop + reach]))
             guessed[inside] |= weak[inside] if reason == "corrosion" else reason not in _COUNTED_IN
             clipped[inside] |= reason == "clipping"
         flaws: list[tuple[Flaw, Indication | None]] = []

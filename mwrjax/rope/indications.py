@@ -19,9 +19,7 @@ Blocks = Float[np.ndarray, "blocks"]
 
 WINDOW_WITHOUT_MODEL = 1024
 _USUAL_DISTANCE_M = 0.008  # from a wire to a sensor: without a model, the noise is watched in such a pulse's band
-_LEAST_WIRES = (
-    0.45  # a rope's own texture gives smaller pulses. Inside a cluster, where sizes are less sure, half counts
-)
+_LEAST_WIRES = 0.45  # a rope's own grain gives smaller pulses
 _WHOLE_WIRE = 0.67  # less is no break on its own, but may be all that shows of a row of them
 _LEAST_UNKNOWN = 0.5  # of one wire's peak to peak
 _SPIKE_STEPS, _SPIKE_M = 5, 0.004  # no sensor is close enough to a wire to see a pulse this short
@@ -135,12 +133,12 @@ class Instrument:
         """Where the segment's gain does not hold, and where a long row of breaks could pass for the strand wave."""
         if not (known := level[~np.isnan(level)]).size:
             return {}
-        usual = min(noise.middle(known), (self.training_noise or np.inf) * gain.best)
-        doubts = {"weak signal": found.silences | (level < usual - _leeway(level, usual))}
+        usual = min(float(noise.middle(known)), (self.training_noise or np.inf) * gain.best)
+        doubts = {"weak signal": noise.silences(found.powers, found.power) | (level < usual - _leeway(level, usual))}
         if self._meter and (strand := self._meter.strand_power(found.powers, found.power)) is not None:
             wave = np.sqrt(strand)
             if (known := wave[~np.isnan(wave)]).size:
-                leeway = _leeway(wave, usual := noise.middle(known))
+                leeway = _leeway(wave, usual := float(noise.middle(known)))
                 doubts["weak signal"] |= (wave < usual - leeway) & (leeway < _STEADY * usual)
                 doubts["raised strand wave"] = search.smoothed(wave, 3) > usual + max(leeway, usual)
         return doubts
@@ -175,42 +173,40 @@ class Instrument:
         probabilities, unfamiliar = self.classify(windows)
         return [None if odd else each for each, odd in zip(probabilities, unfamiliar, strict=True)]
 
+    def _counted(self, gauge: Gauge, found: Searched, ring: Ring, missing: Mask, gain: Gain) -> list[Indication]:
+        """The pulses of known shape that are large enough to be breaks."""
+        per_wire = [(found.matcher.norms / match.deviation).astype(np.float32) for match in found.known]
+        sizes = np.array([gauge.size(m.scores, wire) for m, wire in zip(found.known, per_wire, strict=True)]) / gain.low
+        places = np.array([match.place for match in found.known])
+        company = np.sum(np.abs(places[:, None] - places[sizes >= _LEAST_WIRES]) < self.window // 8, axis=1)
+        listed = np.flatnonzero((sizes >= _LEAST_WIRES / 2) & (company > 0))
+        whole = sizes >= np.where(company > 2, _LEAST_WIRES, _WHOLE_WIRE)
+        views = self._probabilities(ring, [found.known[index] for index in listed], found.known, gain)
+        indications = []
+        for index, view in zip(listed, views, strict=True):
+            match, fits = found.known[index], bool(found.explained[index] and whole[index])
+            plain = self._indication(match, gauge.shapes.widths[match.shape], ring, missing, gain, fits)
+            indications.append(plain._replace(scores=match.scores, per_wire=per_wire[index], probabilities=view))
+        return indications
+
     def measure(self, ring: Ring, missing: Mask) -> Measurement:
         blocks = len(ring) // (self.window // 2)
         if np.count_nonzero(~missing) < self.window // 2:
-            return Measurement([], *np.full((2, blocks), np.nan), UNMEASURED, {"dropout": np.ones(blocks, bool)})
+            unknown = np.full(blocks, np.nan)
+            return Measurement([], unknown, unknown, UNMEASURED, {"dropout": np.ones(blocks, bool)})
         found = self._search(ring.mean(1) if ring.shape[1] > 1 else ring[:, 0], missing)
         usual = self._noise_behind(found.matcher.whitener)
-        level = np.sqrt(found.levels) * usual
-        gain, familiar = self._gain(found, ring)
+        level, (gain, familiar) = np.sqrt(found.levels) * usual, self._gain(found, ring)
         doubts = {"unfamiliar": np.full(blocks, not familiar), "unexplained signal": found.bursts}
         indications, least = [], 0.0
         if self.gauge:
             doubts |= self._uneven(found, level, gain) if familiar else {}
-            least, norms = _LEAST_UNKNOWN * self.gauge.wire_peak_to_peak * gain.low, found.matcher.norms
-            sizes = [self.gauge.size(match.scores, norms / match.deviation) / gain.low for match in found.known]
-            clear = np.array(
-                [match.place for match, size in zip(found.known, sizes, strict=True) if size >= _LEAST_WIRES]
-            )
-            flaws = [
-                (match, fits and (size >= _WHOLE_WIRE or np.sum(np.abs(clear - match.place) < self.window // 8) > 2))
-                for match, fits, size in zip(found.known, found.explained, sizes, strict=True)
-                if size >= _LEAST_WIRES / 2 and (np.abs(clear - match.place) < self.window // 8).any()
-            ]
-            views = self._probabilities(ring, [match for match, _ in flaws], found.known, gain)
-            for (match, fits), view in zip(flaws, views, strict=True):
-                plain = self._indication(match, self.gauge.shapes.widths[match.shape], ring, missing, gain, fits)
-                scores, per_wire = (each.astype(np.float32) for each in (match.scores, norms / match.deviation))
-                indications.append(plain._replace(scores=scores, per_wire=per_wire, probabilities=view))
+            indications = self._counted(self.gauge, found, ring, missing, gain)
+            least = _LEAST_UNKNOWN * self.gauge.wire_peak_to_peak * gain.low
         for match in found.unknown:
             width = self._search.unknown.widths[match.shape]
             spike = width <= _SPIKE_STEPS and width * self.step_m < _SPIKE_M
             if np.ptp(match.raw) >= least and not spike:
                 indications.append(self._indication(match, width, ring, missing, gain, fits=not self.gauge))
-        return Measurement(
-            sorted(indications, key=lambda each: each.place),
-            level,
-            np.where(np.isnan(level), np.nan, found.deviations * usual),
-            gain,
-            doubts,
-        )
+        allowed = np.where(np.isnan(level), np.nan, found.deviations * usual)
+        return Measurement(sorted(indications, key=lambda each: each.place), level, allowed, gain, doubts)

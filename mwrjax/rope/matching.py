@@ -46,11 +46,11 @@ class Match(NamedTuple):
         return float(self.scores[self.shape])
 
 
-@functools.cache
-def _waves(length: int) -> Float[np.ndarray, "2 length"]:
-    """The terms of an inverse transform, for evaluating it at a few samples only."""
-    angles = 2 * np.pi * np.arange(length) / length
-    return (np.stack([np.cos(angles), -np.sin(angles)]) * 2 / length).astype(np.float32)
+@functools.lru_cache(8)
+def _waves(length: int, bins: int) -> Float[np.ndarray, "2*bins shifts"]:
+    """The inverse transform of the first `bins` complex numbers, for the middle half of a window only."""
+    angles = np.outer(pulses.wavenumbers(length)[:bins], np.arange(length // 4, length - length // 4))
+    return (np.stack([np.cos(angles), -np.sin(angles)], axis=1) * 2 / length).reshape(2 * bins, -1).astype(np.float32)
 
 
 def evidence(scores: Float[np.ndarray, "shapes"]) -> Float[np.ndarray, "shapes"]:
@@ -76,7 +76,9 @@ class Matcher:
         """Cut where all have died away."""
         filters = self.shapes.spectra.conj() * self.whitener.in_window / self.norms[:, None]
         energy = np.cumsum(np.max(np.abs(filters) ** 2, axis=0))
-        return np.ascontiguousarray(filters[:, : np.searchsorted(energy, 0.9999 * energy[-1]) + 1], np.complex64)
+        return np.ascontiguousarray(
+            filters[:, : int(np.searchsorted(energy, 0.9999 * energy[-1]) // 32 + 1) * 32], np.complex64
+        )
 
     @functools.cached_property
     def _probes(self) -> list[Complex[np.ndarray, "few_bins"]]:
@@ -119,16 +121,12 @@ class Matcher:
 
     def match(self, white: Trace, near: int, reach: int, deviation: float) -> Match | None:
         """The likeliest pulse within `reach` of `near`, if it is large enough to count."""
-        half = self.whitener.window // 2
+        window, half, bins = self.whitener.window, self.whitener.window // 2, self._filters.shape[1]
+        reach = min(reach, window // 4 - 1)
         shifts = np.arange(max(-reach, half - near), min(reach, len(white) - half - near) + 1)
-        spectrum = fft.rfft(white[near - half : near + half])
-        bins = self._filters.shape[1]
-        angles = np.outer(np.arange(bins), half + shifts) % (2 * half)
-        correlations = (
-            (spectrum[:bins] * self._filters).view(np.float32)
-            @ _waves(2 * half)[:, angles].swapaxes(0, 1).reshape(2 * bins, -1)
-            / deviation
-        )
+        products = fft.rfft(white[near - half : near + half])[:bins] * self._filters
+        waves = _waves(window, bins)[:, half - window // 4 + shifts[0] :][:, : len(shifts)]
+        correlations = products.view(np.float32) @ waves / deviation
         best = np.abs(correlations).argmax(1)
         scores = correlations[np.arange(len(best)), best]
         shape = self.shapes.likeliest(scores)

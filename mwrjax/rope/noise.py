@@ -17,6 +17,8 @@ Power = Float[np.ndarray, "bins"]
 
 _FLOOR = 0.05  # of the power at low frequencies: a band that the instrument filtered away must not be trusted
 _FILLING_STEPS = 40
+_GRAIN = 5  # times the electronics' noise
+_WANDER = 0.8  # a margin for a noise level that wanders
 
 
 @functools.cache
@@ -48,6 +50,20 @@ def typical_power(powers: Float[np.ndarray, "windows bins"]) -> Power:
     level = np.mean(low / (middle(low) + 1e-30), axis=1)
     weights = np.minimum(1.5 * middle(level) / (level + 1e-30), 1) ** 2 + 1e-30
     return weights @ powers / weights.sum()
+
+
+def mean_power_at(deviations: float, count: float) -> float:
+    """The mean of `count` independent powers of noise, that far out in its tail (by Wilson and Hilferty)."""
+    return max(1 - 1 / (9 * count) + deviations / np.sqrt(9 * count), 0) ** 3
+
+
+def silences(powers: Float[np.ndarray, "windows bins"], typical: Power) -> Bool[np.ndarray, "windows"]:
+    """Windows that lack the rope's own grain, or all noise: there the sensor was not on the rope."""
+    silent, bins = np.zeros(len(powers), bool), np.arange(len(typical))
+    for band in (typical > _GRAIN * middle(typical), bins < len(bins) // 4):
+        if count := np.count_nonzero(band := band & (bins > 2)) / 2:  # a Hann window makes neighbours alike
+            silent |= np.mean(powers[:, band] / (typical[band] + 1e-30), axis=1) < mean_power_at(-6, count) * _WANDER
+    return silent
 
 
 def whitening_of(power: Power) -> Float[np.ndarray, "bins"]:

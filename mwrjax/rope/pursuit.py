@@ -10,7 +10,7 @@ from scipy import fft
 
 from mwrjax.rope.deconvolution import deconvolved
 from mwrjax.rope.matching import Match, Matcher
-from mwrjax.rope.noise import Trace
+from mwrjax.rope.noise import Trace, mean_power_at
 from mwrjax.signal import quality
 
 _MISFIT = 0.15  # of a stronger neighbour's size
@@ -18,14 +18,8 @@ _REACH = 3  # widths, within which pulses are neighbours
 _MOST_ROUNDS = 16  # of taking the strongest pulse out of each window
 _RAISED = 1.5  # a local noise variance below this is the estimate's own scatter
 _WORTH_A_LOOK, _UNEXPLAINED = 3.5, 6.0  # standard deviations of a burst's energy
-_SILENT = 0.8  # a margin for a noise level that wanders
 _PULSE_COST = 16  # the energy that each further pulse of a cluster must explain
 _MOST_CLUSTERS = 16
-
-
-def mean_power_at(deviations: float, count: float) -> float:
-    """The mean of `count` independent powers of noise, that far out in its tail (by Wilson and Hilferty)."""
-    return max(1 - 1 / (9 * count) + deviations / np.sqrt(9 * count), 0) ** 3
 
 
 def add(x: Trace, place: int, pulse: Float[np.ndarray, "window"]) -> None:
@@ -141,19 +135,12 @@ class Pursuit:
         allowed = np.repeat(self.levels, 8) * mean_power_at(deviations, count)
         for match in matches:
             cell = match.place * cells // length
-            allowed[max(cell - 6, 0) : cell + 7] += (_MISFIT * match.score * match.deviation) ** 2 / (2 * count)
+            allowed[max(cell - 10, 0) : cell + 11] += (_MISFIT * match.score * match.deviation) ** 2 / (2 * count)
         raised = (energy * cells / (8 * len(envelope)) > allowed) & self.searched[:: length // cells][:cells]
         return (quality.runs(raised) + np.array([-2, 1])) * length // cells
 
     def unexplained(self, matcher: Matcher, probe: int) -> Int[np.ndarray, "bursts 2"]:
         return self._bursts(matcher, probe, [match for match, _ in self._found], _UNEXPLAINED)
-
-    def silences(self, matcher: Matcher, probe: int) -> Bool[np.ndarray, "blocks"]:
-        """Blocks with less energy than the noise alone must give: the sensor was not on the rope."""
-        envelope, blocks = self.envelopes(matcher)[probe], len(self.levels)
-        energy = np.add.reduceat(envelope, np.arange(blocks) * len(envelope) // blocks) * blocks / (2 * len(envelope))
-        count = max(matcher.independent_share(probe) * len(self.white) / blocks, 1)
-        return energy < _SILENT * mean_power_at(-_UNEXPLAINED, count)
 
     def _cluster_spans(self, matcher: Matcher, matches: Sequence[Match]) -> list[tuple[int, int]]:
         """Around bursts, and around pulses that have a neighbour."""

@@ -59,7 +59,6 @@ class Searched(NamedTuple):
     explained: list[bool]
     unknown: list[Match]
     bursts: Bool[np.ndarray, "blocks"]  # energy that no pulse explains
-    silences: Bool[np.ndarray, "blocks"]
     powers: Float[np.ndarray, "blocks bins"]  # of `rest`; NaN where a window has a gap
     power: noise.Power
     levels: Float[np.ndarray, "blocks"]  # the noise's local variance behind the filter; NaN at a gap
@@ -95,7 +94,7 @@ class Search:
         x = ((x - x.mean()) * noise.taper(length, self.window / length)).astype(np.float32)
         searched = ~missing
         searched[:half] = searched[-half:] = False
-        complete = searched.reshape(-1, half).all(1)
+        complete = np.asarray(searched.reshape(-1, half).all(1))
         whole, gaps = complete & np.roll(complete, 1), bool(missing.any())
         if not self._matchers or self._matchers[0].whitener.length != length:
             self._adopt(self._powers(x, whole)[1], length)
@@ -122,8 +121,7 @@ class Search:
                 break
         spans = pursuit.unexplained(first, self.noise_probe)
         bursts = quality.mask_of((spans + np.array([0, half - 1])) // half, len(complete))
-        silences = pursuit.silences(first, self.noise_probe) & complete
-        return Searched(known, explained, unknown, bursts, silences, powers, power, levels, pursuit.deviations, first)
+        return Searched(known, explained, unknown, bursts, powers, power, levels, pursuit.deviations, first)
 
 
 def strongest_scores(windows: Float[np.ndarray, "windows length"]) -> Float[np.ndarray, "windows"]:

@@ -115,7 +115,7 @@ class Survey:
             self._mark_all(reason, mask, first, stop, self.window // 32 * (reason != "clipping"))
         for reason, blocks in doubts.items():
             if blocks.any():
-                self._mark_all(reason, np.repeat(blocks, half) & ~missing, first, stop)
+                self._mark_all(reason, np.repeat(blocks, half) & ~missing, first, stop, half)
         if signal.shape[1] > self.sensors:
             readings, down = area_loss.readings(np.where(outside, np.nan, signal[:, -1])[core], self.window)
             self._mark_all("no area loss", down & ~outside[core], self.steps, stop)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mwrjax.messages import UserError, listed
+from mwrjax.messages import listed, notice
 from mwrjax.rope import area_loss, comparison
 from mwrjax.rope.criteria import Rope, Rule, Total, sliding_totals
 from mwrjax.rope.findings import Findings, Flaw
@@ -84,7 +84,8 @@ def area_loss_of(survey: Survey, terms: Terms) -> area_loss.AreaLoss | None:
         return None
     sound = None if terms.sound_m is None else survey.place(terms.sound_m) // (area_loss.SMOOTHING * survey.area.width)
     if sound is not None and not (0 <= sound < len(bins) and np.isfinite(bins[sound, 0])):
-        raise UserError(f"The pass has no area-loss reading at --sound_m={terms.sound_m:g}: choose a place inside it.")
+        notice(f"The pass has no area-loss reading at --sound_m={terms.sound_m:g}, so that flag is not used.")
+        sound = None
     return area_loss.area_loss(bins, terms.limit_lma, sound)
 
 
@@ -182,10 +183,12 @@ def _coverage_doubts(summary: Record, terms: Terms) -> Iterator[str]:
         reasons = collections.Counter(span["reason"] for span in spans)
         first = _where(spans[0]["from_m"], spans[0]["to_m"])
         yield f"{summary['unjudged_m']:.3f} m were not judged ({listed(reasons)}), first {first}."
+        if "too noisy" in reasons and summary["gain"]["low"] < summary["gain"]["best"]:
+            yield "At the lowest gain that it may have, the signal is too weak: pass --gain or --reference_m."
     yield from terms.losses
     length = abs(summary["to_m"] - summary["from_m"])
     if terms.length_m and length > (1 + _MOST_OVER_LENGTH) * terms.length_m + _LENGTH_SLACK_M:
-        yield f"The pass covers {length:.1f} m of a rope of {terms.length_m:g} m: check the speed or the encoder's unit."
+        yield f"The pass covers {length:.1f} m of a rope of {terms.length_m:g} m: check the speed or the encoder."
     if spans := summary["corrosion"]:
         first = _where(spans[0]["from_m"], spans[0]["to_m"])
         yield f"Raised noise over {_length_of(spans):.1f} m may be corrosion, first {first}."
@@ -219,7 +222,7 @@ def summary_of(findings: Findings, matched: comparison.Matched | None, terms: Te
     gains = [findings.gain_of(gain) for gain in survey.gains]
     sizes = [(gauge.counts[label], terms.classes[label]) for label in gauge.labels] if gauge else []
     fewest, smallest = min((size for size in sizes if size[0]), default=(0, None))
-    summary = {
+    summary: dict[str, Any] = {
         "rule": rule and rule._asdict() | {"doubts": [doubt._asdict() for doubt in rule.doubts]},
         "totals": [total._asdict() | {"most": upper.worst} for total, upper in zip(totals, uppers, strict=True)],
         "smallest_trained_flaw": smallest,

@@ -86,17 +86,20 @@ def mended(x: Samples) -> tuple[Samples, Int[np.ndarray, "places"]]:
     steps, noise = np.diff(x), step_noise(x)
     if not len(sudden := _breaks(steps, np.flatnonzero(np.abs(steps) > _SUDDEN * noise), noise)):
         return x, sudden
-    near = np.unique(np.clip(sudden[:, None] + np.arange(-2, 4), 0, len(x) - 1))
-    medians = np.sort(x[len(x) - 1 - np.abs(len(x) - 1 - np.abs(near[:, None] + np.arange(-3, 4)))], axis=1)[:, 3]
+    around = _around(steps, sudden, 5)
+    excess = around[:, 2:-2] - np.median(around, axis=1, keepdims=True)
+    # A spike's steps cancel; a jump's do not.
+    is_jump = np.abs(excess.sum(1)) > np.maximum(np.abs(excess).max(1) / 2, 2 * _SUDDEN * noise)
+    jumps, x = sudden[is_jump], x.copy()
+    if len(jumps):
+        x[1:] -= np.cumsum(np.bincount(jumps, excess[is_jump, 3], len(steps)))
+    near = np.unique(np.clip(sudden[~is_jump, None] + np.arange(-2, 4), 0, len(x) - 1))
+    mirrored = len(x) - 1 - np.abs(len(x) - 1 - np.abs(near[:, None] + np.arange(-3, 4)))
+    medians = np.sort(x[mirrored], axis=1)[:, 3]
     off = np.abs(x[near] - medians) / noise
     spikes = off > _SUDDEN / 2
     wild = near[(off > _WILD) | (spikes & np.isin(np.abs(x[near]), _PLACEHOLDERS))]
-    x = x.copy()
     x[near[spikes]] = medians[spikes]
-    steps = np.diff(x)
-    if len(jumps := _breaks(steps, near[near < len(steps)], 2 * noise)):
-        steps[jumps] = np.median(_around(steps, jumps, 4), axis=1)
-        x = x[0] + np.append(0, np.cumsum(steps))
     return x, np.union1d(wild, jumps)
 
 

@@ -219,17 +219,11 @@ def _survey(
             for stretch in itertools.chain([first], stretches):
                 announce(survey.add(stretch))
                 bar.update(len(stretch.samples) * abs(stretch.step_m))
-    except (KeyboardInterrupt, BrokenPipeError, UserError) as error:
+    except (KeyboardInterrupt, UserError) as error:
         if not request.live:
             raise
         loss(f"The pass was stopped before its input ended. {error}".strip())
-        return _finished(survey)
     announce(survey.finish())
-    return survey
-
-
-def _finished(survey: Survey) -> Survey:
-    list(survey.finish())
     return survey
 
 
@@ -263,7 +257,9 @@ def inspect_pass(
         opened = open_pass(request.input, options, model.channels if model else (), request.lma_channel)
         survey = _survey(opened, model, request, on_flaw, zones)
     terms = verdict.Terms(
-        *((rope, rule, model.classes) if model else (rope, rule)),
+        rope,
+        rule,
+        model.classes if model else (),
         limit_lma=request.limit_lma,
         lma_unit=opened.lma_unit,
         sound_m=request.sound_m,
@@ -280,7 +276,7 @@ def inspect_pass(
             raise UserError(f"{refusal}: choose another --baseline.")
         terms = dataclasses.replace(terms, baseline=None, losses=[*terms.losses, f"{refusal}, and was not used."])
         findings, matched = verdict.findings_of(survey, terms)
-    summary = {"record_format": _RECORD_FORMAT} | verdict.summary_of(findings, matched, terms)
+    summary: dict[str, Any] = {"record_format": _RECORD_FORMAT} | verdict.summary_of(findings, matched, terms)
     notices = [text for text in notices if text not in account["losses"]]
     summary |= {"settings": _settings(request, rope, opened, model), "account": account, "notices": notices}
     earlier = None

@@ -97,7 +97,7 @@ def read_marked_passes(
     speed_m_s: float | None,
     rate_hz: float | None,
 ) -> list[Source]:
-    """One source of ready-cut windows for each pass. `speed_m_s` and `rate_hz` stand in where a file has no position."""
+    """A source of ready-cut windows for each pass. `speed_m_s` and `rate_hz` serve files without a position."""
     records = tables.read_records(
         table, options, FLAW_COLUMNS, lambda keys: "position_m" in keys and bool({"label", "broken_wires"} & keys)
     )

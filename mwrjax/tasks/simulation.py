@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from mwrjax.data.cells import SECOND
-from mwrjax.data.simulate import rope, shearer
+from mwrjax.data.simulate import rope, service, shearer
 from mwrjax.data.telemetry import time_texts
-from mwrjax.files import write_arrays, write_csv
+from mwrjax.files import columns_of, write_arrays, write_csv
 from mwrjax.messages import UserError, listed
 
 _FIRST_DAY = np.datetime64("2026-01-01", "ns").astype(np.int64)
@@ -23,8 +23,10 @@ def _new_files(folder: Path, *names: str) -> list[Path]:
 def write_rope(
     folder: Path, flaw_set: str, sensor: str, windows: int, window: int, length_m: float, flaws: int, seed: int
 ) -> list[Path]:
-    """Windows to train and test on, and a whole pass with its flaws. The six types hold their last condition out."""
-    paths = train, test, trace, table = _new_files(folder, "train.npz", "test.npz", "pass.csv", "pass_flaws.csv")
+    """Windows to train and test on, a pass of the same rig, and two passes of a rope in service, with their flaws."""
+    in_service = [f"{name}{ending}.csv" for name in ("first", "later") for ending in ("", "_flaws")]
+    paths = _new_files(folder, "train.npz", "test.npz", "pass.csv", "pass_flaws.csv", *in_service)
+    train, test, trace, table = paths[:4]
     sources = rope.simulate_set(flaw_set, windows, window, seed, sensor=sensor)
     classes, rig = sources[0].class_order, rope.rig_for(flaw_set, sensor)
     x = np.concatenate([source.samples[..., 0] for source in sources])
@@ -39,6 +41,10 @@ def write_rope(
     write_csv(
         table, {"position_m": whole.position_m.round(4), "label": whole.labels, "broken_wires": whole.broken_wires}
     )
+    for (columns, damage), trace, table in zip(service.two_inspections(seed), paths[4::2], paths[5::2], strict=True):
+        write_csv(trace, {name: values.round(4) for name, values in columns.items()})
+        rows = [{"position_m": round(flaw.position_m, 3), "label": f"{flaw.wires}w"} for flaw in sorted(damage)]
+        write_csv(table, columns_of(rows, ("position_m", "label")))
     return paths
 
 

@@ -14,7 +14,7 @@ Columns = dict[str, Trace]
 
 POSITION, LMA = "distance (m)", "LMA (%)"
 _STRANDS = 6
-_MV_PER_FIELD = 10_000.0
+_MV_PER_FIELD = 14_000.0
 _REACH_MM = 300
 
 
@@ -40,7 +40,7 @@ class Tester:
     lay_length_mm: float = 160.0
     lift_off_mm: float = 8.0
     step_mm: float = 0.6
-    sensors: int = 8
+    sensors: int = 12
     radial: bool = False  # the field's component that the sensors read
     gain: float = 1.0  # negative where the rope is magnetised the other way
     strand_mv: float = 8.0
@@ -89,6 +89,20 @@ def service_pass(
     flaw_channels = {f"H{index + 1} (mV)": each for index, each in enumerate(sensors)}
     lma = 0.1 * _smooth_noise(rng, z, 10_000) + 0.08 * rng.normal(size=len(z)) - loss
     return {POSITION: z / 1000} | (flaw_channels if ring else {"LF (mV)": sensors.mean(0)}) | {LMA: lma}
+
+
+def two_inspections(seed: int, length_m: float = 60.0) -> list[tuple[Columns, list[Damage]]]:
+    """A rope with ten single breaks, and the same rope later: run the other way at another gain, and worse."""
+    rng = np.random.default_rng(seed)
+    places = (np.arange(10) + rng.uniform(0.25, 0.75, 10)) * length_m / 10
+    first = [Damage(place, 1, rng.uniform(4.5, 5.5), rng.uniform(0, 360)) for place in places.tolist()]
+    worse = [*first[:3], first[3]._replace(wires=3), *first[4:], Damage(0.7 * length_m)]
+    later = [flaw._replace(position_m=length_m - flaw.position_m) for flaw in worse]
+    corroded = [Zone(0.09 * length_m, 0.115 * length_m, 4.0, roughness=3.0)]
+    return [
+        (service_pass(rng, Tester(), length_m, first), first),
+        (service_pass(rng, Tester(gain=1.3), length_m, later, corroded), later),
+    ]
 
 
 def _of_signal(change: Callable[[Trace], Trace | float]) -> Callable[[Columns, slice], Columns]:

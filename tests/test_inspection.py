@@ -12,6 +12,7 @@ import pytest
 from mwrjax.data.simulate import rope
 from tests.conftest import ROOT, command, flags
 
+LENIENT = {"rule": "iso4309_multilayer", "wires": 114, "gain": 1}
 FLAWS = {
     0.05: "11w_10mm",
     2.0: "11w_10mm",
@@ -86,17 +87,17 @@ def test_an_encoder_column_gives_the_position_and_shows_a_standstill(inspect):
             moving[20_000:],
         ]
     )
-    summary = inspect(stopped, 3, speed_m_s=None, metres_per_count=0.001)
+    summary = inspect(stopped, 3, speed_m_s=None, metres_per_count=0.001, **LENIENT)
     assert_found(summary)
     assert [(span["reason"], round(span["from_m"], 1)) for span in summary["unjudged"]] == [("standstill", 5.0)]
 
 
 def test_a_healthy_rope_exits_with_0_only_under_limits_that_the_model_can_see(inspect):
-    healthy, lenient = a_pass({}), {"rule": "iso4309_multilayer", "wires": 114}
+    healthy = a_pass({})
     assert "fewer than 3 wires" in inspect(healthy, 4)["reason"]
-    assert "3w_10mm" in inspect(healthy, 0, **lenient)["reason"]
+    assert "3w_10mm" in inspect(healthy, 0, **LENIENT)["reason"]
     healthy.loc[8000:8399, "flux_mv"] = 0
-    assert inspect(healthy, 4, **lenient)["unjudged"] == [{"from_m": 1.992, "to_m": 2.108, "reason": "dropout"}]
+    assert inspect(healthy, 4, **LENIENT)["unjudged"] == [{"from_m": 1.992, "to_m": 2.108, "reason": "dropout"}]
 
 
 def test_clipping_gives_a_lower_bound_and_a_wrong_unit_gives_nothing(inspect):

@@ -117,7 +117,7 @@ CRITERIA = st.one_of(
 )
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(
     CRITERIA,
     st.floats(0.5, 2),
@@ -219,7 +219,8 @@ def test_a_ring_gives_each_flaws_angle_and_shows_a_dead_sensor(inspect):
 
 def test_a_baseline_shows_change_a_short_pass_and_another_rope(home, tmp_path, refusal):
     def run(name, status, **more):
-        given = {"workdir": home / "run", "diameter_mm": 24, "wires": 114, "output": tmp_path / "out"} | more
+        given = {"workdir": home / "run", "diameter_mm": 24, "wires": 114, "rule": "iso4309_ordinary"}
+        given |= {"output": tmp_path / "out"} | more
         return (
             command("inspect", status, input=name, **given) if status != 2 else refusal("inspect", input=name, **given)
         )

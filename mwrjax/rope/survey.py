@@ -18,7 +18,8 @@ from mwrjax.signal import quality
 
 Signal = Float[np.ndarray, "steps channels"]
 
-_SEGMENT_WINDOWS = 32  # with one of context at each end
+_SEGMENT_WINDOWS = 32
+_CONTEXT_WINDOWS = 2  # at each end: the filter rings for a window around a pulse that a segment's edge cuts
 _SENSOR_BINS = 1 << 12
 
 
@@ -62,33 +63,34 @@ class Survey:
 
     def add(self, stretch: Stretch) -> Iterator[Indication]:
         """Yields each indication as soon as its segment is complete."""
-        window, length = self.window, _SEGMENT_WINDOWS * self.window
+        window, context = self.window, _CONTEXT_WINDOWS * self.window
+        length = _SEGMENT_WINDOWS * self.window
         for start, stop, reason in stretch.faults:  # the signal on both sides of a fault does not join up
             self._mark(Span(start - window // 12 * (start > 0), stop + window // 12 * (stop > 0), reason))
         if not self._held:
-            self._held, self._first = [np.full((window, stretch.samples.shape[1]), np.nan)], -window
+            self._held, self._first = [np.full((context, stretch.samples.shape[1]), np.nan)], -context
         self._held.append(stretch.samples)
         self._arrived += len(stretch.samples)
-        while self._arrived >= self.steps - window + length:
+        while self._arrived >= self.steps - context + length:
             if len(self._held) > 1:
                 self._held = [np.concatenate(self._held)]
-            start = self.steps - window
-            yield from self._segment(self._held[0][start - self._first :][:length], start, start + length - window)
+            start = self.steps - context
+            yield from self._segment(self._held[0][start - self._first :][:length], start, start + length - context)
             # The last segment reaches back into this one, so that it has as much background to learn from.
             self._held, self._first = [self._held[0][start - self._first :]], start
 
     def finish(self) -> Iterator[Indication]:
-        window = self.window
+        window, context = self.window, _CONTEXT_WINDOWS * self.window
         if self._arrived < window and not self.unjudged:
             raise UserError(
                 f"The pass has {self._arrived} samples, fewer than one window of {window}: use a longer recording."
             )
-        padding = np.full((window + -self._arrived % window, self._held[0].shape[1]), np.nan)
+        padding = np.full((context + -self._arrived % window, self._held[0].shape[1]), np.nan)
         signal = np.concatenate([*self._held, padding])
         while self.steps < self._arrived:
-            skipped = min(max(len(signal) - _SEGMENT_WINDOWS * window, 0), self.steps - window - self._first)
+            skipped = min(max(len(signal) - _SEGMENT_WINDOWS * window, 0), self.steps - context - self._first)
             part, start = signal[skipped:][: _SEGMENT_WINDOWS * window], self._first + skipped
-            yield from self._segment(part, start, min(start + len(part) - window, self._arrived))
+            yield from self._segment(part, start, min(start + len(part) - context, self._arrived))
 
     def _mark(self, span: Span) -> None:
         for index in range(len(self.unjudged) - 1, max(len(self.unjudged) - 8, -1), -1):

@@ -1,0 +1,73 @@
+"""Inspection on the simulated field yardstick: trained on each folder's ten marked single breaks, as an inspector would.
+
+python -m benchmarks.ropes --folders=FIELD/rope,OTHER_SEED/rope --output=runs/ropes
+"""
+
+import contextlib
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from absl import app, flags
+
+from benchmarks import timing
+from mwrjax.cli.main import run
+from mwrjax.files import read_json
+
+_FOLDERS = flags.DEFINE_list("folders", None, "The yardstick's rope folders, one for each seed.", required=True)
+_OUTPUT = flags.DEFINE_string("output", "runs/ropes", "The folder for the runs, the records and the table.")
+_CONFIG = flags.DEFINE_string("config", "ms_informer", "With one flaw class, the network does not touch the counts.")
+_SAME_PLACE_M = 0.01
+
+
+def _beside_truth(summary: dict[str, Any], truth_file: Path) -> tuple[pd.DataFrame, pd.DataFrame, int]:
+    """The true flaws, the one found at each (or an empty row), and the number of false ones."""
+    found, truth = pd.DataFrame(summary["flaws"]), pd.read_csv(truth_file)
+    errors = np.abs(found.position_m.to_numpy() - truth.position_m.to_numpy()[:, None])
+    nearest = np.where(errors.min(1) <= _SAME_PLACE_M, errors.argmin(1), -1)
+    return truth, found.reindex(nearest).reset_index(drop=True), len(found) - len(set(nearest) - {-1})
+
+
+def _figures(folder: Path, out: Path) -> dict[str, Any]:
+    model = [f"--workdir={out}/run", "--diameter_mm=28", "--wires=114"]
+
+    def inspected(name: str, *more: str) -> dict[str, Any]:
+        run(["inspect", f"--input={folder}/{name}.csv", f"--output={out}/{name}", *more])
+        return read_json(out / name / "summary.json")
+
+    def statuses(pattern: str) -> str:
+        names = sorted(path.stem for path in folder.glob(pattern) if not path.stem.endswith("_flaws"))
+        return "".join(str(inspected(name, *model)["exit_status"]) for name in names)
+
+    _, day_one, false = _beside_truth(inspected("first"), folder / "first_flaws.csv")
+    row = {"day one: found, false": f"{day_one.position_m.count()}, {false}"}
+    marks = [f"--data={folder}/first.csv", f"--flaws={folder}/first_flaws.csv"]
+    run(["train", f"--config={_CONFIG.value}", *marks, f"--workdir={out}/run"])
+    row |= {"damaged": statuses("damaged_*.csv"), "sound": statuses("sound*.csv"), "first": statuses("first.csv")}
+    row["cluster at 6"] = inspected("damaged_cluster", *model, "--limit_6d=6")["exit_status"]
+    row["cut short"] = inspected("cut_short", *model, f"--baseline={out}/first")["exit_status"]
+    changes = inspected("later", *model, f"--baseline={out}/first")["baseline"]["changes"]
+    row["later"] = ", ".join(sorted(change["change"] for change in changes))
+    truth, found, false = _beside_truth(inspected("ladder", *model), folder / "ladder_flaws.csv")
+    wires, error = truth.broken_wires, (found.broken_wires - truth.broken_wires).abs()
+    return row | {
+        "ladder: found, false": f"{found.position_m.count()}, {false}",
+        "within one": round((error <= 1).mean(), 3),
+        "exact up to 4": round((error == 0)[wires <= 4].mean(), 3),
+        "in range": round(((found.least_wires <= wires) & (wires <= found.most_wires)).mean(), 3),
+    }
+
+
+def main(_: list[str]) -> None:
+    rows = []
+    for index, folder in enumerate(_FOLDERS.value):
+        with contextlib.redirect_stdout(io.StringIO()):
+            rows.append({"folder": index} | _figures(Path(folder), Path(_OUTPUT.value) / str(index)))
+        print(rows[-1], flush=True)
+    timing.write_results(Path(_OUTPUT.value), "ropes", "Inspection of a rope in service", rows)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,4 +1,4 @@
-"""Inspection on the simulated field yardstick: trained on each folder's ten marked single breaks, as an inspector would.
+"""Inspection on the simulated field yardstick, after training on each folder's ten marked single breaks.
 
 python -m benchmarks.ropes --folders=FIELD/rope,OTHER_SEED/rope --output=runs/ropes
 """

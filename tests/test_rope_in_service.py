@@ -228,6 +228,7 @@ def test_a_baseline_shows_change_a_short_pass_and_another_rope(home, tmp_path, r
     run(home / "first.csv", 0, output=tmp_path / "first", rope="<b>north</b>")
     assert "<b>north" not in (tmp_path / "first/report.html").read_text()
     run(home / "later.csv", 3, baseline=tmp_path / "first")
+    assert len(json.loads((tmp_path / "out/summary.json").read_text())["corrosion"]) == 1
     changes = pd.read_csv(tmp_path / "out/changes.csv")
     assert changes[["change", "label"]].to_numpy().tolist() == [["new", "1w"], ["grown", "3w"]]
     pd.read_csv(home / "first.csv")[rows(0, 20)].to_csv(tmp_path / "short.csv", index=False)

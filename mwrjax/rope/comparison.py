@@ -113,7 +113,11 @@ def match(earlier: Record, flaws: Sequence[Record], ends: Sequence[float]) -> Ma
     old_m, new_m = (np.array([flaw["position_m"] for flaw in each], float) for each in (old, new))
     alignment, pairs = align(old_m, new_m, (earlier["from_m"], earlier["to_m"]), ends)
     gone, appeared = (sorted(set(range(len(each))) - set(pairs[:, side])) for side, each in enumerate((old, new)))
-    return Matched(alignment, [(old[a], new[b]) for a, b in pairs], [new[i] for i in appeared], [old[i] for i in gone])
+    # A guess that has no partner is already listed with the stretch that it lies in.
+    alone = (
+        [each[i] for i in rows if each[i].get("basis") != "guess"] for each, rows in ((new, appeared), (old, gone))
+    )
+    return Matched(alignment, [(old[a], new[b]) for a, b in pairs], *alone)
 
 
 def is_another_rope(matched: Matched, ends: Sequence[float]) -> bool:

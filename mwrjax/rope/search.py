@@ -37,14 +37,23 @@ def smoothed(levels: Float[np.ndarray, "blocks"], span: int = _LEVEL_BLOCKS) -> 
 
 
 def noise_levels(
-    envelope: Float[np.ndarray, "few_steps"], complete: Bool[np.ndarray, "blocks"], independent: float
+    envelope: Float[np.ndarray, "few_steps"],
+    complete: Bool[np.ndarray, "blocks"],
+    independent: float,
+    patches: bool = False,
 ) -> Float[np.ndarray, "blocks"]:
-    """The noise's local variance, from an envelope with that many independent values. Flaws do not move medians."""
+    """The noise's local variance, from an envelope with that many independent values. Flaws do not move medians.
+
+    With `patches`, a stretch too short for the usual span shows too, if it is rougher than chance allows.
+    """
     blocks = len(complete)
     rows = np.arange(blocks)[:, None] * len(envelope) // blocks + np.arange(len(envelope) // blocks)
-    medians = np.sort(envelope[rows])[:, rows.shape[1] // 2] / (2 * np.log(2))
+    medians = np.where(complete, np.sort(envelope[rows])[:, rows.shape[1] // 2] / (2 * np.log(2)), np.nan)
     span = int(np.clip(_LEVEL_VALUES * blocks / independent, _LEVEL_BLOCKS, max(blocks // 2, _LEVEL_BLOCKS)))
-    return smoothed(np.where(complete, medians, np.nan), span)
+    levels, by_chance = smoothed(medians, span), noise.mean_power_at(6, max(independent / blocks, 1))
+    if patches and (medians > by_chance).any():
+        return np.where((short := smoothed(medians, 3)) > by_chance, np.fmax(short, levels), levels)
+    return levels
 
 
 def without_pulses(x: Trace, matches: Sequence[Match]) -> Trace:
@@ -109,8 +118,7 @@ class Search:
             levels = assumed = np.minimum(noise_levels(envelopes[self.noise_probe], complete, independent), levels)
             pursuit = Pursuit(fft.irfft(spectrum), searched, np.fmax(levels, 1), spectrum, {first: envelopes})
             known = pursuit.run(first, clusters=True) if self.known else []
-            if known:
-                levels = noise_levels(pursuit.envelopes(first)[self.noise_probe], complete, independent)
+            levels = noise_levels(pursuit.envelopes(first)[self.noise_probe], complete, independent, patches=True)
             explained, unknown = pursuit.explained(first, known), pursuit.run(last)
             rest = without_pulses(x, known + unknown)
             powers, power = self._powers(rest, whole)

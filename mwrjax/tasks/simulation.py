@@ -43,8 +43,8 @@ def write_rope(
     )
     for (columns, damage), trace, table in zip(service.two_inspections(seed), paths[4::2], paths[5::2], strict=True):
         write_csv(trace, {name: values.round(4) for name, values in columns.items()})
-        rows = [{"position_m": round(flaw.position_m, 3), "label": f"{flaw.wires}w"} for flaw in sorted(damage)]
-        write_csv(table, columns_of(rows, ("position_m", "label")))
+        marks = [{"position_m": round(flaw.position_m, 3), "label": f"{flaw.wires}w"} for flaw in sorted(damage)]
+        write_csv(table, columns_of(marks, ("position_m", "label")))
     return paths
 
 

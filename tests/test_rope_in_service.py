@@ -270,3 +270,10 @@ def test_passes_of_one_name_in_two_folders_keep_their_own_flaws(tmp_path):
     assert labels("2026/pass.csv,2,1w\n2027\\pass.csv,3,2w") == [{"1w"}, {"2w"}]
     with pytest.raises(ValueError, match="must name one pass"):
         labels("pass.csv,2,1w")
+
+
+@pytest.mark.parametrize(("size", "smoothing"), [(8, 1), (80, 12)])
+def test_a_burst_of_interference_is_not_counted_as_breaks(inspect, size, smoothing):
+    table, burst = a_pass(), np.random.default_rng(1).normal(0, size, 300)
+    table.loc[9000:9299, LF] += np.convolve(burst, np.ones(smoothing) / smoothing**0.5, "same")
+    assert inspect(table)["exit_status"] == 4

@@ -13,6 +13,7 @@ from mwrjax.data.along_rope import Span
 from mwrjax.rope import matching
 from mwrjax.rope.gain import Gain
 from mwrjax.rope.indications import Indication
+from mwrjax.rope.pursuit import rows_of
 from mwrjax.rope.survey import Survey
 from mwrjax.rope.wires import UNCOUNTED, label_for
 from mwrjax.signal import quality
@@ -107,6 +108,8 @@ class Findings:
             inside = slice(*np.searchsorted(places, [start - reach, stop + reach]))
             guessed[inside] |= weak[inside] if reason == "corrosion" else reason not in _COUNTED_IN
             clipped[inside] |= reason == "clipping"
+        for row in rows_of(places, min((each.width for each in indications if each.scores is not None), default=0)):
+            guessed[row] = guessed[row].any()
         flaws: list[tuple[Flaw, Indication | None]] = []
         for indication, guess, cut in zip(indications, guessed, clipped, strict=True):
             flaw = described(indication, self.survey, self.classes, self.gain_of(indication.gain))

@@ -20,6 +20,12 @@ _RAISED = 1.5  # a local noise variance below this is the estimate's own scatter
 _WORTH_A_LOOK, _UNEXPLAINED = 3.5, 6.0  # standard deviations of a burst's energy
 _PULSE_COST = 16  # the energy that each further pulse of a cluster must explain
 _MOST_CLUSTERS = 16
+_CROWDED = 6  # pulses that each overlap the next
+
+
+def rows_of(places: Float[np.ndarray, "pulses"], width: float) -> list[slice]:
+    """The runs of two or more neighbouring pulses, among places in order."""
+    return [slice(first, last + 1) for first, last in quality.runs(np.diff(places) < _REACH * width)]
 
 
 def add(x: Trace, place: int, pulse: Float[np.ndarray, "window"]) -> None:
@@ -190,4 +196,9 @@ class Pursuit:
             excess = left @ left - len(left) - 5 * np.sqrt(2 * len(left))
             opposed = sum(other.score**2 for other in group if other.score * match.score < 0)
             verdicts.append(max(excess, 0) + opposed < 0.25 * sum(other.score**2 for other in group) - 0.25 * opposed)
+        # Enough pulses side by side can imitate anything, so a row stands or falls as a whole.
+        places, width = np.array([match.place for match in matches]), matcher.shapes.widths[0]
+        for row in rows_of(places, width):
+            crowded = np.count_nonzero(np.diff(places[row]) < width) >= _CROWDED
+            verdicts[row] = [all(verdicts[row]) and not crowded] * len(places[row])
         return verdicts

@@ -8,6 +8,7 @@ from mwrjax.signal import quality
 Mask = Bool[np.ndarray, "steps"]
 Ring = Float[np.ndarray, "steps sensors"]
 
+_OVERFLOW = 1e14  # instruments write values such as 9.9e37 when they are out of range
 _WEAK_SENSOR = 0.4  # of the spread that the ring's other sensors have
 
 
@@ -17,6 +18,8 @@ def mended_sensors(ring: Ring, outside: Mask) -> tuple[Ring, Mask, dict[str, Mas
     mended = []
     for channel in ring.T:
         x = np.where(outside, np.nan, channel) if outside.any() else np.ascontiguousarray(channel)
+        if np.fmax.reduce(np.abs(x)) > _OVERFLOW:
+            x = np.where(np.abs(x) > _OVERFLOW, np.nan, x)
         gaps = quality.dropouts(x)
         faults["dropout"] |= gaps & ~outside
         faults["clipping"] |= quality.clipping(x)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import fft
 
 from mwrjax.rope import matching, pulses
@@ -28,6 +28,7 @@ _SCATTER, _SCATTER_MARKS = 0.1, 4  # the relative scatter of size to assume, and
 _PLAUSIBLE = 0.01  # a count is in the range if it is at least this likely beside the likeliest
 _CLASSIFIER_WEIGHT = 30.0
 _MOST_WIRES = 5000
+_HOPELESS = 15  # how much lower a shape's log likelihood is than the best's
 
 
 class Count(NamedTuple):
@@ -103,8 +104,8 @@ class Gauge:
         return np.array([variant.label for variant in self._variants])
 
     @functools.cached_property
-    def _pairs(self) -> Int[np.ndarray, "pairs"]:
-        return np.flatnonzero([variant.fewest > 1 for variant in self._variants])
+    def _is_pair(self) -> Bool[np.ndarray, "shapes"]:
+        return np.array([variant.fewest > 1 for variant in self._variants])
 
     @functools.cached_property
     def shapes(self) -> matching.Shapes:
@@ -132,15 +133,18 @@ class Gauge:
         self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"], gain_error: float
     ) -> Float[np.ndarray, "shapes wires"]:
         """Of 1, 2, 3 and more wires in each shape, with the likeliest at 1."""
-        scores, scatter = np.abs(scores), np.hypot(self.scatter, gain_error)
-        fit = matching.evidence(scores) + self.shapes.log_prior
-        wires = np.arange(1, int(min(1.8 * (scores / per_wire)[fit > fit.max() - 10].max() + 4, _MOST_WIRES)))
+        fit, scatter = matching.evidence(scores) + self.shapes.log_prior, np.hypot(self.scatter, gain_error)
+        near = fit > fit.max() - _HOPELESS
+        scores, per_wire = np.abs(scores[near]), per_wire[near]
+        wires = np.arange(1, int(min(1.8 * (scores / per_wire).max() + 4, _MOST_WIRES)))
         expected = per_wire[:, None] * wires
         variance = scatter**2 + 1 / (expected * scores[:, None] + 1e-9)  # of the logarithm
         logs = -(np.log(scores[:, None] / expected + 1e-9) ** 2) / (2 * variance) - np.log(variance) / 2 - np.log(wires)
-        logs += fit[:, None]
-        logs[self._pairs, 0] = -np.inf
-        return np.exp(np.maximum(logs - logs.max(), -60))
+        logs += fit[near, None]
+        logs[self._is_pair[near], 0] = -np.inf
+        likelihoods = np.zeros((len(near), len(wires)))
+        likelihoods[near] = np.exp(np.maximum(logs - logs.max(), -60))
+        return likelihoods
 
     def size(self, scores: Float[np.ndarray, "shapes"], per_wire: Float[np.ndarray, "shapes"]) -> float:
         """In wires at the training gain, unrounded."""

@@ -40,6 +40,7 @@ class Indication(NamedTuple):
     trusted: bool  # it looks like breaks, and all of it was recorded
     scores: Float[np.ndarray, "shapes"] | None = None  # of the gauge's shapes; None for an unknown shape
     per_wire: Float[np.ndarray, "shapes"] | None = None
+    view: Float[np.ndarray, "length channels"] | None = None  # for the classifier, until it has given `probabilities`
     probabilities: Float[np.ndarray, "classes"] | None = None
 
 
@@ -160,7 +161,7 @@ class Instrument:
             trusted=fits and complete,
         )
 
-    def _probabilities(self, ring: Ring, matches: list[Match], everything: list[Match], gain: Gain) -> list:
+    def _views(self, ring: Ring, matches: list[Match], everything: list[Match], gain: Gain) -> list:
         """The classifier's view of each pulse: alone in its window, upright, and at the training gain."""
         if not (self.classify and self.gauge and matches and sum(count != 0 for count in self.gauge.counts) > 1):
             return [None] * len(matches)
@@ -170,8 +171,17 @@ class Instrument:
                 if other is not match and abs(shift := other.place - match.place) < self.window:
                     window -= np.pad(other.raw, self.window)[self.window - shift :][: self.window, None]
             window *= np.sign(match.score) / gain.best
-        probabilities, unfamiliar = self.classify(windows)
-        return [None if odd else each for each, odd in zip(probabilities, unfamiliar, strict=True)]
+        return list(windows)
+
+    def classified(self, indications: list[Indication]) -> list[Indication]:
+        """With the classifier's probabilities, where it finds the pulse familiar."""
+        if not (views := [each.view for each in indications if each.view is not None]) or not self.classify:
+            return indications
+        opinions = iter([None if odd else each for each, odd in zip(*self.classify(np.array(views)), strict=True)])
+        return [
+            each if each.view is None else each._replace(view=None, probabilities=next(opinions))
+            for each in indications
+        ]
 
     def _counted(self, gauge: Gauge, found: Searched, ring: Ring, missing: Mask, gain: Gain) -> list[Indication]:
         """The pulses of known shape that are large enough to be breaks."""
@@ -181,12 +191,12 @@ class Instrument:
         company = np.sum(np.abs(places[:, None] - places[sizes >= _LEAST_WIRES]) < self.window // 8, axis=1)
         listed = np.flatnonzero((sizes >= _LEAST_WIRES / 2) & (company > 0))
         whole = sizes >= np.where(company > 2, _LEAST_WIRES, _WHOLE_WIRE)
-        views = self._probabilities(ring, [found.known[index] for index in listed], found.known, gain)
+        views = self._views(ring, [found.known[index] for index in listed], found.known, gain)
         indications = []
         for index, view in zip(listed, views, strict=True):
             match, fits = found.known[index], bool(found.explained[index] and whole[index])
             plain = self._indication(match, gauge.shapes.widths[match.shape], ring, missing, gain, fits)
-            indications.append(plain._replace(scores=match.scores, per_wire=per_wire[index], probabilities=view))
+            indications.append(plain._replace(scores=match.scores, per_wire=per_wire[index], view=view))
         return indications
 
     def measure(self, ring: Ring, missing: Mask) -> Measurement:

@@ -32,6 +32,7 @@ class Survey:
     step_m: float
     sensors: int  # a further channel is the area loss
     excluded_m: Sequence[tuple[float, float]] = ()
+    batch: int = 1  # the indications that wait to be classified together, which is much quicker
     steps: int = 0
     indications: list[Indication] = dataclasses.field(default_factory=list)
     unjudged: list[Span] = dataclasses.field(default_factory=list)
@@ -42,6 +43,7 @@ class Survey:
     _held: list[Signal] = dataclasses.field(default_factory=list)
     _first: int = 0  # the place of the first held step
     _arrived: int = 0
+    _classified: int = 0
 
     @property
     def window(self) -> int:
@@ -62,7 +64,7 @@ class Survey:
         return np.array([sorted(map(self.place, zone)) for zone in self.excluded_m], int).reshape(-1, 2)
 
     def add(self, stretch: Stretch) -> Iterator[Indication]:
-        """Yields each indication as soon as its segment is complete."""
+        """Yields each indication as soon as its segment and its batch are complete."""
         window, context = self.window, _CONTEXT_WINDOWS * self.window
         length = _SEGMENT_WINDOWS * self.window
         for start, stop, reason in stretch.faults:  # the signal on both sides of a fault does not join up
@@ -91,6 +93,7 @@ class Survey:
             skipped = min(max(len(signal) - _SEGMENT_WINDOWS * window, 0), self.steps - context - self._first)
             part, start = signal[skipped:][: _SEGMENT_WINDOWS * window], self._first + skipped
             yield from self._segment(part, start, min(start + len(part) - context, self._arrived))
+        yield from self._classify()
 
     def _mark(self, span: Span) -> None:
         for index in range(len(self.unjudged) - 1, max(len(self.unjudged) - 8, -1), -1):
@@ -141,4 +144,10 @@ class Survey:
         ]
         self.indications += new
         self.steps = stop
-        yield from new
+        if len(self.indications) - self._classified >= self.batch:
+            yield from self._classify()
+
+    def _classify(self) -> list[Indication]:
+        done, self._classified = self._classified, len(self.indications)
+        self.indications[done:] = self.instrument.classified(self.indications[done:])
+        return self.indications[done:]

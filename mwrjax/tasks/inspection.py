@@ -1,5 +1,7 @@
 """Inspecting one pass, from its file or a live stream to the record's contents."""
 
+import concurrent.futures
+import contextvars
 import dataclasses
 import datetime
 import itertools
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import mwrjax
@@ -37,6 +40,7 @@ from mwrjax.rope.wires import wire_counts
 OUTPUTS = ("flaws.csv", "to_label.csv", "changes.csv", "traces.json", "report.html", "summary.json")
 _RECORD_FORMAT = 2
 _FLAW_COLUMNS = ("position_m", "label", "broken_wires", "confidence", "peak_to_peak", "least_wires", "most_wires")
+_BATCH = 256
 _MOST_TO_LABEL = 20
 _MAINS_HZ = (50, 60, 100, 120, 150, 180)
 _SAMPLES_IN_A_PULSE = 4  # with fewer, its size is read too low
@@ -181,6 +185,16 @@ def _until_stopped(pieces: Iterator[Piece]) -> Iterator[Piece]:
         loss("The pass was stopped before its input ended.")
 
 
+def _prefetched(stretches: Iterator[Stretch]) -> Iterator[Stretch]:
+    """The next block is read and placed on the second core while this one is searched."""
+    context = contextvars.copy_context()  # it holds the account
+    with concurrent.futures.ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(context.run, next, stretches, None)
+        while (stretch := coming.result()) is not None:
+            coming = reader.submit(context.run, next, stretches, None)
+            yield stretch
+
+
 def _survey(
     opened: Pass, model: RopeModel | None, request: Request, on_flaw: Callable[[Flaw], None], zones: list
 ) -> Survey:
@@ -207,7 +221,7 @@ def _survey(
             tuple(hz / speed for hz in _MAINS_HZ for speed in speeds),
             given_gain(request.gain) if request.gain else None,
         )
-    survey = Survey(instrument, first.origin_m, first.step_m, opened.sensors, zones)
+    survey = Survey(instrument, first.origin_m, first.step_m, opened.sensors, zones, 1 if request.live else _BATCH)
 
     def announce(indications: Iterator) -> None:
         for indication in indications:
@@ -216,7 +230,7 @@ def _survey(
 
     try:
         with tqdm(unit="m", unit_scale=True, delay=5, mininterval=1, disable=request.live) as bar:
-            for stretch in itertools.chain([first], stretches):
+            for stretch in itertools.chain([first], stretches if request.live else _prefetched(stretches)):
                 announce(survey.add(stretch))
                 bar.update(len(stretch.samples) * abs(stretch.step_m))
     except (KeyboardInterrupt, UserError) as error:
@@ -255,7 +269,8 @@ def inspect_pass(
         if model and model.simulated:
             notice("The model was trained on simulated data: its findings say nothing about a real rope.")
         opened = open_pass(request.input, options, model.channels if model else (), request.lma_channel)
-        survey = _survey(opened, model, request, on_flaw, zones)
+        with threadpool_limits(1):  # the matrices are small, and a waiting thread takes the reader's core
+            survey = _survey(opened, model, request, on_flaw, zones)
     terms = verdict.Terms(
         rope,
         rule,

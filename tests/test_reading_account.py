@@ -139,6 +139,45 @@ def test_each_command_accounts_for_its_rows_and_ends_with_4_after_a_loss(detecto
     assert balance(summary_of(output)["account"]) == (rows, len(written))
 
 
+@given(seed=SEEDS, live=st.booleans())
+@settings(max_examples=8)
+def test_inspect_accounts_for_its_rows_and_names_a_loss(tmp_path_factory, seed, live):
+    rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("any")
+    moving, resting = rng.integers(1500, 3000), rng.integers(100, 300)
+    steps = np.minimum(np.arange(moving + resting), moving - 1)
+    table = pd.DataFrame({"time": np.arange(len(steps)), "distance (mm)": steps, "flux": np.sin(steps / 5)})
+    text, rows, lost = dirtied(rng, table.assign(flux=(table.flux + rng.normal(0, 0.1, len(table))).round(3)))
+    with pytest.MonkeyPatch.context() as patch:
+        command("inspect", 4, input=stream(patch, text) if live else saved(folder, text), output=folder)
+    summary = summary_of(folder)
+    assert (balance(summary["account"]), summary["to_m"]) == ((rows, moving), pytest.approx(moving / 1000, abs=2e-3))
+    assert ("left out" in summary["reason"]) == lost
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_predict_labels_every_whole_window_and_ends_with_4_after_a_loss(stored, tmp_path, capsys, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"time_s": np.arange(2500) / 2000, "flux_mv": rng.normal(0, 20, 2500).round(1)})
+    text, rows, lost = dirtied(rng, table)
+    command("predict", 4 * lost, workdir=stored / "ms_informer", input=saved(tmp_path, text), output=tmp_path / "y.csv")
+    assert pd.read_csv(tmp_path / "y.csv").start.tolist() == [0, 1024]
+    assert f"2,048 of {rows:,} rows are used" in "".join(capsys.readouterr())
+
+
+@given(seed=SEEDS, ending=st.sampled_from(["tsv", "ts"]))
+@settings(max_examples=8)
+def test_every_series_of_a_table_is_used(tmp_path_factory, seed, ending):
+    rng = np.random.default_rng(seed)
+    series = [rng.normal(size=rng.integers(40, 50)).round(3).astype(str) for _ in range(rng.integers(4, 30))]
+    if ending == "ts":
+        lines = ["@classLabel true 0 1", "@data", *(f"{','.join(x)}:{row % 2}" for row, x in enumerate(series))]
+    else:
+        lines = ["\t".join([str(row % 2), *x, *["NaN"] * (50 - len(x))]) for row, x in enumerate(series)]
+    with collected_account() as account:
+        sources = read_sources(saved(tmp_path_factory.mktemp("any"), "\n".join(lines), f"a.{ending}"), ReadOptions())
+    assert balance(account) == (len(series), sum(len(source.samples) for source in sources))
+
+
 def faulty():
     table = machine(np.random.default_rng(1), 300)
     table.loc[200:229, "b"] += 6

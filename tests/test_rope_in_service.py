@@ -277,3 +277,34 @@ def test_a_burst_of_interference_is_not_counted_as_breaks(inspect, size, smoothi
     table, burst = a_pass(), np.random.default_rng(1).normal(0, size, 300)
     table.loc[9000:9299, LF] += np.convolve(burst, np.ones(smoothing) / smoothing**0.5, "same")
     assert inspect(table)["exit_status"] == 4
+
+
+def test_a_column_that_may_show_damage_is_never_dropped_in_silence(inspect):
+    worn = a_pass(zones=[Zone(4, 8, 15)])
+    assert inspect(worn.rename(columns={LMA: "Area loss (%)"}))["exit_status"] == 3
+    assert "--lma_channel" in inspect(worn.rename(columns={LMA: "Querschnitt (%)"}))["reason"]
+    assert "fraction" in inspect(worn.assign(LMA=worn[LMA] / 100).drop(columns=LMA))["reason"]
+    assert "--channel" in inspect(a_pass().assign(**{"LF2 (mV)": worn[LF]}))["reason"]
+    assert "may be missing" in inspect(a_pass(ring=True).iloc[:, :4])["reason"]
+
+
+def test_what_the_user_states_is_held_against_the_signal(inspect, tmp_path):
+    assert "the signal shows" in inspect(a_pass([Damage(7, 2)]), gain=2)["reason"]
+    assert "another length" in inspect(a_pass().assign(**{POSITION: lambda table: 2 * table[POSITION]}))["reason"]
+    assert inspect(a_pass(), exclude="3..300")["reason"].startswith("3.0 of 15.0 m")
+    for seen, reason in (("7,1", "inside the rope"), ("7,19\n7000,3", "outside the pass")):
+        (tmp_path / "seen.csv").write_text(f"position_m,broken_wires\n{seen}\n")
+        assert reason in inspect(a_pass([Damage(7, 19)]), confirmed=tmp_path / "seen.csv")["reason"]
+
+
+def test_a_count_by_eye_is_not_forgotten_by_the_next_inspection(inspect, tmp_path):
+    (tmp_path / "seen.csv").write_text("position_m;broken_wires\n6,00;3\n")
+    earlier = inspect(a_pass([Damage(6)]), confirmed=tmp_path / "seen.csv")
+    (tmp_path / "summary.json").write_text(json.dumps(earlier))
+    assert (earlier["exit_status"], inspect(a_pass([Damage(6)]), baseline=tmp_path)["exit_status"]) == (3, 4)
+
+
+def test_a_faulty_area_loss_reading_never_gives_3(inspect):
+    table = a_pass()
+    table.loc[9000:9100, LMA], table.loc[:150, LMA] = 99.9, np.linspace(-80, 0, 151)
+    assert inspect(table)["exit_status"] == 4

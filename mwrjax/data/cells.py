@@ -89,8 +89,8 @@ def _grouped(mark: str) -> str:
     return rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{',' if mark == '.' else '.'}]\d+)?$"
 
 
-def decimal_mark(cells: Iterable[str], source: str, semicolons: bool = False) -> str:
-    """ "point" or "comma", or "" where the cells do not show it."""
+def decimal_mark(cells: Iterable[str], source: str, semicolons: bool = False, stated: str = "") -> str:
+    """ "point" or "comma", or "" where the cells do not show it. A `stated` mark settles what they leave open."""
     marked = [cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
     votes: collections.Counter[str] = collections.Counter()
     for cell in marked:
@@ -99,6 +99,8 @@ def decimal_mark(cells: Iterable[str], source: str, semicolons: bool = False) ->
             votes[last] += 1
         elif cell.count(last) > 1:
             votes["." if last == "," else ","] += 1
+    if stated and len(votes) != 1:
+        return stated
     if votes:
         return "comma" if votes[","] > votes["."] else "point"
     if semicolons and marked and not any("," in cell for cell in marked):

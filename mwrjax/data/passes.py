@@ -14,12 +14,14 @@ from mwrjax.data.tables import open_table
 from mwrjax.messages import UserError, listed
 
 _LEAST_RING = 3
+_LMA = r"(?<![a-z])lma(?![a-z])|area.?loss|loss.*area|截面.*损失"
 
 
 class Pass(NamedTuple):
     stream: Stream  # the flaw channels, and then the area loss if there is one
     sensors: int
     lma_unit: str | None  # None without that channel
+    unread: list[str]  # columns that may show damage too, and that the user did not choose to leave out
 
 
 def _is_ring(names: Sequence[str]) -> bool:
@@ -35,7 +37,7 @@ def open_pass(path: Path, options: ReadOptions, trained: Sequence[str] = (), lma
     if lma_channel:
         lma = [find_name(lma_channel, names, f"{table.source} has no area-loss channel")]
     else:
-        lma = [index for index, name in enumerate(names) if "lma" in re.split(r"\W|_", folded(split_unit(name)[0]))]
+        lma = [index for index, name in enumerate(names) if re.search(_LMA, folded(split_unit(name)[0]))]
     if len(lma) > 1:
         raise UserError(f"{table.source} has several area-loss channels: choose one with --lma_channel.")
     others = [name for index, name in enumerate(names) if index not in lma]
@@ -60,4 +62,9 @@ def open_pass(path: Path, options: ReadOptions, trained: Sequence[str] = (), lma
             "choose with --channel=NAME,NAME or --channel=all."
         )
     stream = stream_of(table, dataclasses.replace(options, channel=(*chosen, *(names[index] for index in lma))))
-    return Pass(stream, len(chosen), columns.unit_of(table, signals[lma[0]]) if lma else None)
+    units = {name: columns.unit_of(table, column) for name, column in zip(names, signals, strict=True)}
+    left = [name for name in numeric if name not in chosen]
+    unread = [name for name in left if units[name] == "%" and not (lma or options.channel)]
+    if stream.unit and not (options.channel or _is_ring(left) or _is_ring(chosen)):  # a ring and its mean say the same
+        unread += [name for name in left if units[name] == stream.unit]
+    return Pass(stream, len(chosen), units[names[lma[0]]] if lma else None, unread)

@@ -202,7 +202,7 @@ def record_numbers(
     column, where = [record.get(key, "") for record in records], f"{path}, column {key}"
     words: collections.Counter[str] = collections.Counter()
     values = cells.numbers(
-        pa.array(column, pa.string()), options.decimal or cells.decimal_mark(column, where), where, words
+        pa.array(column, pa.string()), cells.decimal_mark(column, where, stated=options.decimal), where, words
     )
     if wrong := [word for word in words if word != "empty"]:
         raise UserError(f"{where}: {wrong[0]!r} is not a number: mend the cell.")

@@ -162,7 +162,7 @@ def _flaw_table(flaws: Sequence[Record], unit: str) -> Block:
             wires_text(flaw),
             flaw["peak_to_peak"],
             flaw["confidence"] and f"{flaw['confidence']:.2f}",
-            flaw["basis"],
+            flaw["basis"] + (f"; measured: {wires_text(flaw['measured'])}" if "measured" in flaw else ""),
             *[flaw["angle_deg"]] * ring,
         ]
         for flaw in flaws

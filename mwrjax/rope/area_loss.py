@@ -24,7 +24,9 @@ def readings(
     down = quality.mask_of(quality.runs(np.isnan(x), SMOOTHING // 2), len(x)) | quality.flat(
         x, _FROZEN_STEPS if lively else _FROZEN_WINDOWS * window
     )
-    groups = np.sort(np.pad(x, (0, -len(x) % SMOOTHING), constant_values=np.nan).reshape(-1, SMOOTHING))
+    groups = np.sort(
+        np.pad(np.where(down, np.nan, x), (0, -len(x) % SMOOTHING), constant_values=np.nan).reshape(-1, SMOOTHING)
+    )
     known = np.count_nonzero(~np.isnan(groups), axis=1)
     return np.where(known > SMOOTHING // 2, groups[np.arange(len(groups)), known // 2], np.nan), down
 

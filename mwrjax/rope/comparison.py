@@ -130,10 +130,12 @@ def is_another_rope(matched: Matched, ends: Sequence[float]) -> bool:
 def _change(earlier: Record, now: Record, gain: float) -> str | None:
     before, wires = earlier["broken_wires"], now["broken_wires"]
     if before and wires:
-        apart = now["least_wires"] > before or wires > earlier.get("most_wires", before)
+        apart = now["least_wires"] > before or wires > (earlier.get("most_wires") or before)
         if wires > before and apart:
             return "grown"
-        return "changed" if now["most_wires"] < before or (wires == before and _grew(earlier, now, gain)) else None
+        if (now["most_wires"] or np.inf) < earlier.get("least_wires", before) and now["basis"] != "confirmed":
+            return "smaller"
+        return "changed" if wires == before and _grew(earlier, now, gain) else None
     if _grew(earlier, now, gain):
         return "grown"
     return "changed" if earlier["label"] != now["label"] and UNCOUNTED not in (earlier["label"], now["label"]) else None

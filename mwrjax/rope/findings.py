@@ -51,7 +51,7 @@ class Findings:
     correction: float = 1.0  # a factor on every gain
 
     def gain_of(self, own: Gain) -> Gain:
-        best, low, high, error, source = self.gain or own
+        best, low, high, error, source = self.gain.beside(own) if self.gain else own
         source = source if self.correction == 1 else "baseline"
         return Gain(best * self.correction, low * self.correction, high, error, source)
 
@@ -129,7 +129,9 @@ class Findings:
             indication = None
             if nearest is not None and abs(flaws[nearest][0]["position_m"] - position_m) <= _SAME_FLAW_M:
                 seen, indication = flaws.pop(nearest)
-            counts = dict.fromkeys(("broken_wires", "least_wires", "most_wires"), wires)
+            counts: Flaw = dict.fromkeys(("broken_wires", "least_wires", "most_wires"), wires)
+            if seen.get("basis") == "measured":
+                counts["measured"] = {key: seen[key] for key in counts}
             flaws.append(
                 (seen | counts | {"label": label_for(wires), "confidence": 1.0, "basis": "confirmed"}, indication)
             )

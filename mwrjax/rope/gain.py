@@ -15,6 +15,8 @@ _BAND = 0.15  # of its frequency, on either side: the speed may be a little off
 _WITNESS_ERROR = 0.03
 _AGREEMENT = 3  # standard errors
 _BETWEEN_ROPES = 1.25  # strand waves differ that much at one gain
+_DISAGREEMENT = 1.4
+_LOST = 0.6  # of the strand wave: it may then have moved, since a wrong speed or encoder unit stretches the pass
 _UNMEASURED = 1.65  # the factor past which a classifier calls a signal unfamiliar
 _FAMILIAR = 5  # past this factor it is another unit or sensor, or none
 
@@ -28,7 +30,13 @@ class Gain(NamedTuple):
 
     @property
     def familiar(self) -> bool:
-        return self.source == "given" or 1 / _FAMILIAR <= self.low <= self.high <= _FAMILIAR
+        return self.source != "moved" and 1 / _FAMILIAR <= self.low <= self.high <= _FAMILIAR
+
+    def beside(self, measured: "Gain") -> "Gain":
+        """A stated gain that is far above the measured one would hide wires, so the range takes both in."""
+        if measured.source == "not measured" or self.best <= _DISAGREEMENT * measured.high:
+            return self
+        return self._replace(low=measured.best, source=f"{self.source}; the signal shows {measured.best:.2f}")
 
 
 def given_gain(gain: float, error: float = 0.0) -> Gain:
@@ -64,6 +72,12 @@ class GainMeter:
         band, beside = self._strand_band
         return np.maximum(np.sum(powers[..., band] - middle(typical[beside]), axis=-1), 1e-30)
 
+    def _has_moved(self, typical: Power) -> bool:
+        """Whether a wave that training did not have is stronger than what is left of the strand wave."""
+        assert self._strand_band
+        rising = typical[4:] > _PROMINENCE * self.power[4:]
+        return bool(typical[4:].max(initial=0, where=rising) > typical[self._strand_band[0]].max())
+
     def __call__(self, powers: Float[np.ndarray, "windows bins"]) -> Gain:
         """From the periodograms of a segment's half-overlapping windows."""
         typical = typical_power(powers)
@@ -73,6 +87,8 @@ class GainMeter:
                 return Gain(1.0, 1.0, 1.0, _WITNESS_ERROR, "noise")
             return Gain(1.0, min(by_noise, 1) + 1e-9, max(by_noise, 1), _WITNESS_ERROR, "noise")
         by_strand = float(np.sqrt(strand.mean() / self.strand_power(self.power, self.power))) + 1e-9
+        if by_strand < _LOST and self._has_moved(typical):
+            return Gain(1.0, 1.0, 1.0, 0.0, "moved")
         # Neighbouring windows are alike, so the error comes from the means of a few long parts.
         count = min(len(strand), 8)
         parts = strand[: len(strand) // count * count].reshape(count, -1).mean(1)

@@ -122,8 +122,8 @@ class Instrument:
         whole = np.flatnonzero(~np.isnan(found.powers[:, 0]))
         if self._meter and len(whole):
             levels = found.levels[whole]  # corrosion must not pass for gain
-            gain = self.gain or self._meter(found.powers[whole[levels <= _QUIET * np.sort(levels)[len(levels) // 4]]])
-            return gain, gain.familiar
+            gain = self._meter(found.powers[whole[levels <= _QUIET * np.sort(levels)[len(levels) // 4]]])
+            return (self.gain.beside(gain), gain.source != "moved") if self.gain else (gain, gain.familiar)
         gain = self.gain or UNMEASURED
         if not (self.classify and len(whole)):
             return gain, True

@@ -24,7 +24,7 @@ from mwrjax.data.passes import Pass, open_pass
 from mwrjax.data.recordings import SAME_RATE, Piece, Stream
 from mwrjax.data.units import unit_factor
 from mwrjax.files import columns_of, read_json, write_csv, write_json, write_text
-from mwrjax.messages import UserError, collected_notices, loss, notice
+from mwrjax.messages import UserError, collected_notices, listed, loss, notice
 from mwrjax.rope import comparison, verdict
 from mwrjax.rope.calibration import stored_calibration
 from mwrjax.rope.counting import Gauge
@@ -34,6 +34,7 @@ from mwrjax.rope.gain import given_gain
 from mwrjax.rope.indications import WINDOW_WITHOUT_MODEL, Instrument
 from mwrjax.rope.model import RopeModel
 from mwrjax.rope.survey import Survey
+from mwrjax.rope.terms import LIMIT_LMA, Terms
 from mwrjax.rope.traces import traces_of
 from mwrjax.rope.wires import wire_counts
 
@@ -41,6 +42,7 @@ OUTPUTS = ("flaws.csv", "to_label.csv", "changes.csv", "traces.json", "report.ht
 _RECORD_FORMAT = 2
 _FLAW_COLUMNS = ("position_m", "label", "broken_wires", "confidence", "peak_to_peak", "least_wires", "most_wires")
 _BATCH = 256
+_LEAST_WHOLE_RING = 6
 _MOST_TO_LABEL = 20
 _MAINS_HZ = (50, 60, 100, 120, 150, 180)
 _SAMPLES_IN_A_PULSE = 4  # with fewer, its size is read too low
@@ -68,7 +70,7 @@ class Request:
     limit_30d: int | None = None
     limit_lay: int | None = None
     lma_channel: str = ""
-    limit_lma: float = 10.0
+    limit_lma: float = LIMIT_LMA
     sound_m: float | None = None
     gain: float | None = None
     reference_m: float | None = None
@@ -121,8 +123,14 @@ def _read_confirmed(path: Path | None, options: ReadOptions) -> list[tuple[float
     if path is None:
         return []
     spellings = {"position_m": ("position", "position_(m)", "位置"), "broken_wires": ("wires",)}
-    if (records := tables.read_records(path, options, spellings, lambda keys: set(spellings) <= keys)) is None:
+    if (
+        records := tables.read_records(path, options, spellings | {"basis": ()}, lambda keys: set(spellings) <= keys)
+    ) is None:
         raise UserError(f"{path} needs the columns position_m and broken_wires.")
+    if any(record.get("basis") in ("measured", "guess") for record in records):
+        raise UserError(
+            f"{path} holds the model's own counts: keep the rows that you counted, and drop the column basis."
+        )
     positions, wires = (tables.record_numbers(records, key, path, options) for key in spellings)
     if np.isnan(positions).any() or not ((wires >= 0) & (wires % 1 == 0)).all():
         raise UserError(f"{path}: each row needs a position in metres and a whole number of broken wires.")
@@ -146,6 +154,8 @@ def _gauge(model: RopeModel, request: Request) -> Gauge:
 def _model_step_m(model: RopeModel, stream: Stream, request: Request) -> float | None:
     """The metres between the samples that the model was trained on. None takes the input to match."""
     by_column = stream.has_position and bool(stream.metres_per_count or request.metres_per_count)
+    if stream.metres_per_count and request.metres_per_count not in (None, stream.metres_per_count):
+        notice("--metres_per_count overrules the unit that the position column names.")
     if by_column and request.speed_m_s:
         notice("Positions come from the recording's own position column, not from --speed_m_s.")
     elif request.speed_m_s and model.speed_m_s and abs(request.speed_m_s / model.speed_m_s - 1) > SAME_RATE:
@@ -188,10 +198,14 @@ def _until_stopped(pieces: Iterator[Piece]) -> Iterator[Piece]:
 def _prefetched(stretches: Iterator[Stretch]) -> Iterator[Stretch]:
     """The next block is read and placed on the second core while this one is searched."""
     context = contextvars.copy_context()  # it holds the account
+
+    def read() -> Stretch | None:
+        return context.run(lambda: next(stretches, None))
+
     with concurrent.futures.ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(context.run, next, stretches, None)
+        coming = reader.submit(read)
         while (stretch := coming.result()) is not None:
-            coming = reader.submit(context.run, next, stretches, None)
+            coming = reader.submit(read)
             yield stretch
 
 
@@ -241,6 +255,16 @@ def _survey(
     return survey
 
 
+def _channel_doubts(opened: Pass, model: RopeModel | None) -> Iterator[str]:
+    if opened.unread:
+        yield f"The column {listed(opened.unread)} may show damage, and was not read: pass --lma_channel or --channel."
+    if model and opened.sensors != model.channel_count:
+        names = opened.stream.channels[: opened.sensors]
+        part_of_ring = model.channel_count > 1 and (opened.sensors > 1 or set(names) & set(model.channels))
+        if part_of_ring or 1 < opened.sensors < _LEAST_WHOLE_RING:
+            yield f"Of the sensors ({opened.sensors}, in training {model.channel_count}), some may be missing."
+
+
 def _settings(request: Request, rope: Rope | None, opened: Pass, model: RopeModel | None) -> dict[str, Any]:
     stream = opened.stream
     settings = {name: getattr(request, name) for name in ("rope", "site", "instrument", "date", "inspector")}
@@ -271,7 +295,7 @@ def inspect_pass(
         opened = open_pass(request.input, options, model.channels if model else (), request.lma_channel)
         with threadpool_limits(1):  # the matrices are small, and a waiting thread takes the reader's core
             survey = _survey(opened, model, request, on_flaw, zones)
-    terms = verdict.Terms(
+    terms = Terms(
         rope,
         rule,
         model.classes if model else (),
@@ -282,14 +306,16 @@ def inspect_pass(
         reference_m=request.reference_m,
         confirmed=confirmed,
         baseline=baseline,
-        losses=account["losses"],
+        input_doubts=[*account["losses"], *_channel_doubts(opened, model)],
     )
     findings, matched = verdict.findings_of(survey, terms)
     if matched and comparison.is_another_rope(matched, (survey.metres(0), survey.metres(survey.steps))):
         refusal = f"The flaws in {request.baseline} do not match this pass's, so it seems to be of another rope"
         if not request.live:
             raise UserError(f"{refusal}: choose another --baseline.")
-        terms = dataclasses.replace(terms, baseline=None, losses=[*terms.losses, f"{refusal}, and was not used."])
+        terms = dataclasses.replace(
+            terms, baseline=None, input_doubts=[*terms.input_doubts, f"{refusal}, and was not used."]
+        )
         findings, matched = verdict.findings_of(survey, terms)
     summary: dict[str, Any] = {"record_format": _RECORD_FORMAT} | verdict.summary_of(findings, matched, terms)
     notices = [text for text in notices if text not in account["losses"]]

@@ -114,7 +114,7 @@ def read_marked_passes(
     sources: list[Source] = []
     for file in files:
         first = sources[0] if sources else None
-        stream, sensors, _ = open_pass(file, options, first.channels if first else ())
+        stream, sensors, *_ = open_pass(file, options, first.channels if first else ())
         stream = dataclasses.replace(stream, rate_hz=stream.rate_hz or rate_hz)
         if not (stream.metres_per_count or (speed_m_s and stream.rate_hz)):
             raise UserError(

@@ -140,7 +140,7 @@ def text_table(path: Path, options: ReadOptions) -> Table:
     layout = find_layout(rows, source)
     body = [row for row in rows[layout.start :] if len(row) == layout.width]
     sample = itertools.islice(itertools.chain.from_iterable(body), 10_000)
-    decimal = options.decimal or cells.decimal_mark(sample, source, delimiter == ";")
+    decimal = cells.decimal_mark(sample, source, delimiter == ";", options.decimal)
     kinds = [set(map(cells.kind, column)) - {"empty"} for column in zip(*body[:50], strict=True)]
     types = [pa.float64() if found == {"number"} else pa.string() for found in kinds]
     parse = functools.partial(text.parse, delimiter=delimiter, types=types, decimal=decimal, source=source)

@@ -1,159 +1,143 @@
-"""The detectors on the shearer yardstick, SKAB and ASD, beside simple methods and chance.
+"""The detectors on five measured sets and two simulated ones, beside simple methods.
 
     python -m benchmarks.anomalies --data=DATA --yardsticks=YARDSTICKS --output=runs/anomalies
 
-Each set is cut into the product's ordinary inputs. Finished runs in the output folder are reused.
+Every second machine of a set, and the second half of GECCO's and the shearer's test rows, played no part in the design.
 """
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from absl import app, flags
+from scipy.signal import lfilter
+from sklearn.covariance import LedoitWolf
 
 import mwrjax
 from benchmarks import timing
 from mwrjax.config.loading import resolved
-from mwrjax.data.options import ReadOptions
-from mwrjax.detect.evaluation import fault_rows
-from mwrjax.detect.metrics import average_precision
-from mwrjax.files import read_json, write_csv, write_text
-from mwrjax.runs.models import load_detector
-from mwrjax.tasks.detection import detect_file
-from mwrjax.tasks.inputs import Inputs
-from mwrjax.tasks.train import train
+from mwrjax.detect.metrics import average_precision, vus_pr
+from mwrjax.signal.quality import runs
 
-_DATA = flags.DEFINE_string("data", None, "The folder with skab/ and asd/.", required=True)
+SETS = ("SKAB", "ASD", "SMD", "GECCO", "wells", "TEP", "shearer")
+
+_DATA = flags.DEFINE_string("data", None, "The folder with skab/, asd/, smd/, gecco/, wells/ and tep/.", required=True)
 _YARDSTICKS = flags.DEFINE_string("yardsticks", None, "The folder with the simulated shearer_*.csv.", required=True)
-_OUTPUT = flags.DEFINE_string("output", "runs/anomalies", "The folder for the runs and the table.")
-_METHODS = flags.DEFINE_string("methods", "", "A regular expression that a method's name must match.")
-_SETS = flags.DEFINE_list("sets", ["shearer", "SKAB", "ASD"], "The sets to run.")
+_OUTPUT = flags.DEFINE_string("output", "runs/anomalies", "The folder for the table.")
+_METHODS = flags.DEFINE_string("methods", "^[^:,]*$", "A regular expression that a method's name must match.")
+_SETS = flags.DEFINE_list("sets", list(SETS), "The sets to run.")
 _PAPER_EPOCHS = flags.DEFINE_integer("paper_epochs", 356, "The epochs of ccla:paper. On a CPU, take far fewer.")
 
-_STRICT = {
-    f"alarm.{key}": getattr(resolved("ccla").alarm, key) for key in ("false_rate", "margin")
-}  # the bare config's rule
-_PAPER_WINDOWS = {"shearer": 200, "SKAB": 8, "ASD": 20}  # 400 rows hold no sequence of 200 x 5
-_SMOOTHING = {"shearer": 100, "SKAB": 10, "ASD": 5}  # the simple methods get a setting for each set
-_AFTERMATH_ROWS = 1000
+_SIMPLE = {f"alarm.{key}": value for key, value in vars(resolved("ccla").alarm).items()} | {"rowwise.smoothing": 5}
+_PAPER_WINDOWS = {"shearer": 200, "SKAB": 8, "wells": 8}  # a few hundred rows hold no sequence of 200 x 5
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ccla": ("ccla", {}),
-    "ccla, residual only": ("ccla", {"model.name": "none"}),
-    "ccla, network only": ("ccla", {"rowwise.name": "none"}),
-    "ccla, network only, mean error": ("ccla", {"rowwise.name": "none", "frames.calibrate_cells": False}),
-    "ccla, residual only, one span": ("ccla", {"model.name": "none", "rowwise.spans": (32,)}),
-    "ccla, residual only, one lag": ("ccla", {"model.name": "none", "rowwise.lags": 1}),
-    "ccla, residual only, no cycle": ("ccla", {"model.name": "none", "rowwise.longest_cycle": 0}),
-    "ccla, residual only, no persistence": ("ccla", {"model.name": "none", "rowwise.persistence": 0}),
-    "ccla, residual only, no squares": ("ccla", {"model.name": "none", "rowwise.squares_from": 0}),
-    "Mahalanobis": ("baseline:mahalanobis", _STRICT),
-    "PCA": ("baseline:pca", _STRICT),
+    "Mahalanobis": ("", {}),
+    "nearest neighbour": ("baseline:nearest_neighbour", _SIMPLE),
+    "isolation forest": ("baseline:isolation_forest", _SIMPLE),
+    "PCA": ("baseline:pca", _SIMPLE),
+    "ccla, fixed reference": ("ccla", {"rowwise.drift_steps": 0}),
+    "ccla, no cycle": ("ccla", {"rowwise.longest_cycle": 0}),
+    "ccla:network": ("ccla:network", {}),
+    "ccla:network, alone": ("ccla:network", {"rowwise.name": "none"}),
     "ccla:paper": ("ccla:paper", {}),
 }
 
 
-def entities(name: str, folder: Path) -> Iterator[Inputs]:
-    """The healthy rows, test rows and faults of each machine in a set."""
-    data, yardsticks = Path(_DATA.value), Path(_YARDSTICKS.value)
+class Machine(NamedTuple):
+    healthy: Any
+    tests: list[tuple[Any, np.ndarray]]  # rows, and which of them are faulty
+
+
+class Scored(NamedTuple):
+    score: np.ndarray
+    alarm: np.ndarray
+    truth: np.ndarray
+
+
+def faulty_rows(events: Path, count: int) -> np.ndarray:
+    truth = np.zeros(count, bool)
+    for fault in pd.read_csv(events).itertuples():
+        truth[fault.start_row : fault.stop_row] = True
+    return truth
+
+
+def machines(name: str, data: Path, yardsticks: Path) -> Iterator[Machine]:
     if name == "shearer":
-        yield Inputs(
-            yardsticks / "shearer_train.csv",
-            yardsticks / "shearer_test.csv",
-            events=yardsticks / "shearer_test_events.csv",
-        )
+        healthy, test = (pd.read_csv(yardsticks / f"shearer_{part}.csv") for part in ("train", "test"))
+        yield Machine(healthy, [(test, faulty_rows(yardsticks / "shearer_test_events.csv", len(test)))])
     for path in sorted(data.glob("skab/[ov]*/*.csv")) if name == "SKAB" else ():
-        header, *lines = path.read_text().splitlines()
-        train_file, test_file = (folder / f"{path.parent.name}_{path.stem}_{part}.csv" for part in ("train", "test"))
-        write_text(train_file, "\n".join([header, *lines[:400]]))
-        write_text(test_file, "\n".join([header, *lines[400:]]))
-        yield Inputs(train_file, test_file, options=ReadOptions(label_column="anomaly"))
-    for path in sorted(data.glob("asd/*.npz")) if name == "ASD" else ():
-        stored, events = np.load(path), pd.read_csv(data / "asd/events.csv")
-        files = [folder / f"{path.stem}_{part}.csv" for part in ("train", "test", "events")]
-        for file, part in zip(files, ("train", "test"), strict=False):
-            write_csv(file, {f"c{index}": column for index, column in enumerate(stored[part].T)})
-        own = events[events.entity == path.stem]
-        write_csv(
-            files[2],
-            {
-                "start_row": own.start_row,
-                "stop_row": own.stop_row,
-                "channels": [re.sub(r"(\d+)", r"c\1", text) for text in own.channels],
-            },
-        )
-        yield Inputs(*files[:2], events=files[2])
+        table = pd.read_csv(path, sep=";")
+        rows = table.drop(columns=["anomaly", "changepoint"])
+        yield Machine(rows[:400], [(rows[400:], table.anomaly.to_numpy()[400:] > 0)])
+    for stored in map(np.load, sorted(data.glob(f"{name.lower()}/*.npz"))):
+        tests, truths = stored["test"], stored["test_label"] > 0
+        yield Machine(stored["train"], list(zip(tests, truths, strict=True)) if tests.ndim == 3 else [(tests, truths)])
 
 
-def _figures(scores: list[np.ndarray], alarms: list[np.ndarray], truths: list[np.ndarray]) -> dict[str, Any]:
-    """Average precision is a mean over the machines.
-    F1 and the false-alarm share pool all rows, as SKAB's own table does."""
-    precisions = [average_precision(score, truth) for score, truth in zip(scores, truths, strict=True)]
-    alarm, truth = np.concatenate(alarms), np.concatenate(truths)
+def mahalanobis(machine: Machine) -> Iterator[Scored]:
+    """Independent of the product: Ledoit-Wolf shrinkage, a trailing mean of 5 rows, and the highest training score."""
+
+    def numbers(rows: Any) -> np.ndarray:
+        return np.asarray(rows.select_dtypes("number") if isinstance(rows, pd.DataFrame) else rows, float)
+
+    spread = np.where((spread := numbers(machine.healthy).std(0)) > 1e-9, spread, 1)
+    fitted = LedoitWolf().fit(numbers(machine.healthy) / spread)
+
+    def score(rows: Any) -> np.ndarray:
+        return lfilter(np.ones(5) / 5, 1, fitted.mahalanobis(numbers(rows) / spread))
+
+    threshold = score(machine.healthy).max()
+    for rows, truth in machine.tests:
+        yield Scored(found := score(rows), found > threshold, truth)
+
+
+def scored(name: str, method: str, machine: Machine) -> Iterator[Scored]:
+    config, overrides = METHODS[method]
+    if not config:
+        yield from mahalanobis(machine)
+        return
+    if config == "ccla:paper":
+        overrides = {"frames.window": _PAPER_WINDOWS.get(name, 20), "train.epochs": _PAPER_EPOCHS.value}
+    detector = mwrjax.CCLADetector(config, overrides=overrides, random_state=0).fit(machine.healthy)
+    for rows, truth in machine.tests:
+        table = detector.detect(rows)
+        yield Scored(table.score.to_numpy(float), table.alarm.to_numpy() > 0, truth[table.row])
+
+
+def figures(tests: list[Scored]) -> dict[str, Any]:
+    """Precision is a mean over the tests. The alarms are pooled."""
+    aside = tests[1::2] or [Scored(*(field[len(field) // 2 :] for field in tests[0]))]
+    alarm, truth = (np.concatenate(fields) for fields in list(zip(*tests, strict=True))[1:])
+    alarmed = [test.alarm[start:stop].any() for test in tests for start, stop in runs(test.truth)]
+
+    def mean(measure: Any, chosen: list[Scored]) -> float:
+        return round(float(np.mean([measure(test.score, test.truth) for test in chosen])), 3)
+
     return {
-        "average precision": round(float(np.mean(precisions)), 3),
-        "of every second machine": round(float(np.mean(precisions[1::2])), 3) if len(precisions) > 1 else None,
+        "AP": mean(average_precision, tests),
+        "AP, kept aside": mean(average_precision, aside),
+        "VUS-PR": mean(vus_pr, tests),
         "F1": round(float(2 * (alarm & truth).sum() / (alarm.sum() + truth.sum())), 3),
         "healthy rows in alarm": f"{alarm[~truth].mean():.1%}",
+        "faults alarmed": f"{sum(alarmed)} of {len(alarmed)}",
+        "AP of each": {index: mean(average_precision, [test]) for index, test in enumerate(tests)},
     }
-
-
-def _method_row(
-    name: str, method: str, machines: list[Inputs], output: Path
-) -> tuple[dict[str, Any], list[np.ndarray]]:
-    config, overrides = METHODS[method]
-    if config == "ccla:paper":
-        overrides = {"frames.window": _PAPER_WINDOWS[name], "train.epochs": _PAPER_EPOCHS.value}
-    if config.startswith("baseline"):
-        overrides = overrides | {"rowwise.smoothing": _SMOOTHING[name]}
-    found, seconds = [], []
-    for index, inputs in enumerate(machines):
-        folder = output / re.sub(r"\W+", "_", f"{name} {method} {index}")
-        if not (folder / "results.json").exists():
-            train(resolved(config, overrides), Inputs(inputs.data), folder)
-        seconds.append(read_json(folder / "results.json")["seconds"])
-        found.append(
-            detect_file(load_detector(folder), inputs.test_data, folder / "detected", inputs.events, inputs.options)
-        )
-    truths, alarms = (
-        [fault_rows(each.faults, len(each.score)) for each in found],
-        [each.score > each.detector.threshold for each in found],
-    )
-    faults, first = sum(len(each.faults) for each in found), found[0].summary
-    row = _figures([each.score for each in found], alarms, truths) | {
-        "faults found": f"{sum(each.summary['faults_found'] for each in found)} of {faults}"
-    }
-    if first["top_channel_accuracy"] is not None:
-        row["top channel right"] = round(sum(each.summary["top_channel_accuracy"] * len(each.faults) for each in found))
-    if name == "shearer":
-        settled = ~fault_rows(
-            [fault._replace(stop=fault.stop + _AFTERMATH_ROWS) for fault in found[0].faults], len(truths[0])
-        )
-        row |= {
-            "false events in 8 h": round(8 * first["false_alarms_per_hour"], 2),
-            "settled healthy rows in alarm": f"{alarms[0][settled].mean():.2%}",
-        }
-    return row | {"longest training s": round(max(seconds))}, truths
 
 
 def main(_: list[str]) -> None:
     mwrjax.setup()
-    output, rows, rng = Path(_OUTPUT.value), [], np.random.default_rng(0)
+    rows = []
     for name in _SETS.value:
-        machines = list(entities(name, output / "inputs"))
+        chosen = list(machines(name, Path(_DATA.value), Path(_YARDSTICKS.value)))
         for method in (method for method in METHODS if re.search(_METHODS.value, method)):
-            row, truths = _method_row(name, method, machines, output)
-            rows.append({"set": name, "method": method} | row)
+            tests = [test for machine in chosen for test in scored(name, method, machine)]
+            rows.append({"set": name, "method": method} | figures(tests))
             print(rows[-1], flush=True)
-        chance = [rng.random(len(truth)) for truth in truths]
-        rows.append({"set": name, "method": "random"} | _figures(chance, [score > 0.9 for score in chance], truths))
-        rows.append(
-            {"set": name, "method": "always alarm"}
-            | _figures([0 * score for score in chance], [score >= 0 for score in chance], truths)
-        )
-    timing.write_results(output, "anomalies", "Anomaly detection", rows)
+    timing.write_results(Path(_OUTPUT.value), "anomalies", "Anomaly detection", rows)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ CLASSIFIERS = ("cnn", "lstm", "hcae", "relanet", "simclr")
 CLASSICAL = ("naive_bayes", "svm", "knn", "decision_tree", "discriminant", "ensemble")
 MATRIX_NETWORKS = ("cnn_ae", "lstm_ae", "cnn_lstm_ae", "conv_lstm_ae")
 WINDOW_NETWORKS = ("donut", "cae_m", "amsl", "tranad")
-PROJECTIONS = ("pca", "mahalanobis")
+PROJECTIONS = ("pca", "mahalanobis", "nearest_neighbour", "isolation_forest")
 VARIANTS = (*CLASSIFIERS, *CLASSICAL, "minirocket", *MATRIX_NETWORKS, *WINDOW_NETWORKS, *PROJECTIONS)
 
 

@@ -2,15 +2,16 @@
 
     mwrjax train --config=ccla --workdir=runs/shearer
 
-The bare name is our best recipe and sizes itself from the data, `:paper` is the paper's (356 epochs: use a GPU), and
-`:smoke` is a check that takes seconds. docs/accuracy.md has the scores and docs/speed.md the run times.
+The bare name is our best recipe, which sizes itself from the data and has no network. `:network` adds a small C-CLA,
+`:paper` is the paper's (356 epochs: use a GPU), and `:smoke` is a check of `:network` that takes seconds.
+docs/anomalies.md has the scores and docs/speed.md the run times.
 """
 
 from ml_collections import ConfigDict
 
 from mwrjax.config import defaults
 
-VARIANTS = ("paper", "smoke")
+VARIANTS = ("paper", "network", "smoke")
 
 
 def paper() -> ConfigDict:
@@ -27,9 +28,10 @@ def best() -> ConfigDict:
     config = paper()
     config.model.update(widths=(8, 16, 16, 16), dropout=0.0)
     config.frames.update(window=None, calibrate_cells=True, weight=0.25)
-    config.rowwise.update(name="residual", lags=10, ridge=10.0, spans=(2, 8, 32, 64, 128), squares_from=4096)
-    config.rowwise.update(longest_cycle=3000, persistence=256)
-    config.alarm.update(false_rate=2e-5, margin=1.0)  # under one row in a shift of 8 hours at 1 Hz
+    config.data.update(find_kinds=True, suspect_ratio=2.0)
+    config.rowwise.update(name="adaptive", lags=10, ridge=10.0, spans=(2, 8, 32, 64, 128), squares_from=4096)
+    config.rowwise.longest_cycle = 3000
+    config.alarm.update(false_rate=3e-4, margin=1.0)
     config.train.update(steps=600, epochs=100, batch=16, run=8, log_every=50)
     config.train.optimizer.update(name="adam", rate=3e-3, schedule="cosine", plateau_patience=0)
     return config
@@ -37,6 +39,8 @@ def best() -> ConfigDict:
 
 def get_config(variant: str = "") -> ConfigDict:
     config = paper() if variant == "paper" else best()
+    if not variant:
+        config.model.name = "none"  # docs/anomalies.md has the trials in which the network added nothing
     if variant == "smoke":
         config.model.widths = (4, 4)
         config.frames.sequence = 2

@@ -330,7 +330,7 @@ class CCLADetector(OutlierMixin, _Run):
         """The frames that the network is given for the rows `X`. None of them spans an outage."""
         framing, cleaning = self._network().framing, self.model_.cleaning
         feed = self._feed(X, cleaning.channels)
-        rows = scoring.on_trained_clock(telemetry.load(feed, cleaning.reference)[0], feed.clock, self.model_)
+        rows = scoring.on_trained_clock(telemetry.load(feed, cleaning.reference)[0], feed.clock, cleaning)
         steps = cleaned(rows, cleaning)
         return framing.frames(steps, framing.ends(steps.age))
 

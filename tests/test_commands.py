@@ -202,7 +202,10 @@ def test_a_newer_format_is_refused(stored, tmp_path, refusal):
     assert "upgrade" in refusal("report", workdir=workdir)
 
 
+EARLIER_CHOICES = {"ccla": {"model.name": "ccla", "rowwise.name": "residual"}}
+
+
 def test_a_format_1_config_gains_the_keys_that_are_newer_than_it(stored):
     for method in ("ms_informer", "cnn1d", "ccla"):
-        migrated, paper = run_folder.read_config(stored / method), resolved(method)
+        migrated, paper = run_folder.read_config(stored / method), resolved(method, EARLIER_CHOICES.get(method))
         assert values_of(migrated).keys() == values_of(paper).keys()

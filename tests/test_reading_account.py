@@ -23,7 +23,7 @@ from mwrjax.data.windows import account_for_tails, slice_windows
 from tests.conftest import command, flags
 from tests.test_reading import saved
 from tests.test_reading_instruments import lvm, write_tdms, write_uff
-from tests.test_reading_telemetry import stream
+from tests.test_reading_telemetry import live_rows, stream
 
 SEEDS = st.integers(0, 2**31)
 
@@ -78,7 +78,7 @@ def test_telemetrys_rows_are_all_accounted_for(tmp_path_factory, seed, live, lon
     with pytest.MonkeyPatch.context() as patch, collected_account() as account:
         path = stream(patch, text) if live else saved(tmp_path_factory.mktemp("any"), text)
         feed, level = feeds.open_feed(path, ReadOptions(), ("a", "b", "c")), np.zeros(3)
-        found = telemetry.joined(list(telemetry.live_rows(feed, level))) if live else telemetry.load(feed, level)[0]
+        found = live_rows(feed) if live else telemetry.load(feed, level)[0]
     np.testing.assert_array_equal(found.values, table[["a", "b", "c"]].astype("float32"))
     assert (balance(account), bool(account["losses"])) == ((rows, len(table) * (3 if long else 1)), lost)
 
@@ -206,10 +206,11 @@ def test_a_channel_that_is_down_ends_with_4_and_no_alarm(detector, tmp_path, cel
     assert "Incomplete" in (tmp_path / "report.html").read_text()
 
 
-def test_a_live_stream_keeps_its_result_up_to_a_bad_row(detector, tmp_path, monkeypatch, refusal):
+def test_a_live_stream_goes_on_after_a_bad_row(detector, tmp_path, monkeypatch):
     path = stream(monkeypatch, faulty().to_csv(index=False) + "300,1.2.3,4,5\n301,1,2,3\n")
-    assert "data row 301" in refusal("detect", workdir=detector, input=path, output=tmp_path)
-    assert (len(pd.read_csv(tmp_path / "scores.csv")), summary_of(tmp_path)["events"]) == (300, 1)
+    command("detect", 4, workdir=detector, input=path, output=tmp_path)
+    assert "data row 301" in summary_of(tmp_path)["notices"][0]
+    assert pd.read_csv(tmp_path / "scores.csv").row.tolist() == [*range(300), 301]
 
 
 @pytest.mark.parametrize("output", [".", "out"])

@@ -11,6 +11,7 @@ import pytest
 
 from mwrjax.data import feeds, telemetry
 from mwrjax.data.account import collected_account
+from mwrjax.data.arrivals import Arrivals
 from mwrjax.data.cells import SECOND
 from mwrjax.data.options import ReadOptions
 from mwrjax.messages import UserError
@@ -30,6 +31,12 @@ class Trickle(io.BytesIO):
 def stream(monkeypatch, text):
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=Trickle(text.encode())))
     return Path("-")
+
+
+def live_rows(feed):
+    arrivals = Arrivals(3600 * SECOND)
+    rows = [rows for batch in arrivals.batches(feed) for rows in batch]
+    return telemetry.relative(telemetry.joined(rows + arrivals.rest(feed)), np.zeros(len(feed.channels)))
 
 
 def wide(times=TIMES, name="Time"):
@@ -165,7 +172,7 @@ def test_the_hour_that_repeats_in_autumn_is_kept(load, monkeypatch, zone, start,
     }.get(form, long(table) if "long" in form else table)
     if "live" in form:
         feed = feeds.open_feed(stream(monkeypatch, table.to_csv(index=False)), ReadOptions(), ("a", "b"))
-        found = telemetry.joined(list(telemetry.live_rows(feed, np.zeros(2))))
+        found = live_rows(feed)
     else:
         found = load(table)
     rows = slice(None, None, 11 if form == "change-only" else 1)
@@ -183,7 +190,7 @@ def test_a_clock_that_restarts_gives_runs_that_no_window_spans(load, tmp_path, m
         saved(tmp_path, part.to_csv(index=False), f"runs/{index}.csv")
     if form == "live":
         feed = feeds.open_feed(stream(monkeypatch, table.to_csv(index=False)), ReadOptions(), ("a", "b"))
-        found = telemetry.joined(list(telemetry.live_rows(feed, np.zeros(2))))
+        found = live_rows(feed)
     else:
         found = load({"long": long(table), "folder": tmp_path / "runs"}.get(form, table))
     np.testing.assert_array_equal(found.values, EXPECTED)

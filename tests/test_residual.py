@@ -42,7 +42,7 @@ def test_noise_drift_and_a_ragged_cycle_have_no_period():
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
     """Stored and loaded again."""
-    config, folder = resolved("ccla", {"model.name": "none"}), tmp_path_factory.mktemp("run")
+    config, folder = resolved("ccla", {"rowwise.persistence": 256}), tmp_path_factory.mktemp("run")
     rows, reference = loaded(scheduled(6000, 200, 0))
     with run_folder.claimed(folder, config, ""):
         save_trained(folder, fit(config, Telemetry(rows, tuple("abcd"), reference, False)))
@@ -84,7 +84,7 @@ def test_heat_that_grows_with_the_square_of_a_current_is_no_fault():
     rows, reference = loaded(motor(5000, 0))
     alarms = []
     for squares_from in (4096, 0):
-        config = resolved("ccla", {"model.name": "none", "rowwise.squares_from": squares_from})
+        config = resolved("ccla", {"rowwise.squares_from": squares_from})
         fitted = fit(config, Telemetry(rows, tuple("abcd"), reference, False))
         alarms.append((Scorer(fitted)(loaded(motor(700, 1, surge=3), reference)[0]).score > fitted.threshold).any())
     assert alarms == [False, True]

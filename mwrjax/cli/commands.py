@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import datetime
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -154,8 +155,13 @@ def detect(given: SimpleNamespace) -> int:
     from mwrjax.tasks.detection import detect_file
 
     def announce(alarms: bytes) -> None:
-        sys.stdout.buffer.write(alarms)
-        sys.stdout.buffer.flush()
+        try:
+            sys.stdout.buffer.write(alarms)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:  # the reader has gone, and the files still get every alarm
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                for descriptor in (2, 1) if os.path.sameopenfile(1, 2) else (1,):
+                    os.dup2(nowhere.fileno(), descriptor)
 
     refuse_overwriting([given.output / "report.html"], [given.workdir / "report.html"])
     detector = load_detector(given.workdir)
@@ -164,6 +170,22 @@ def detect(given: SimpleNamespace) -> int:
     )
     _close(*found.headline, given.output, sys.stderr if str(given.input) == "-" else None)
     return found.summary["exit_status"]
+
+
+def adapt(given: SimpleNamespace) -> int:
+    _start(given)
+    from mwrjax.runs.models import load_detector
+    from mwrjax.tasks.train import train as train_run
+
+    stretch = {name: text for name in ("start", "stop", "start_row", "stop_row") if (text := getattr(given, name))}
+    if list(stretch) not in ([], ["start", "stop"], ["start_row", "stop_row"]):
+        raise UserError("A stretch needs --start and --stop, or --start_row and --stop_row.")
+    if given.output.resolve() == given.workdir.resolve():
+        raise UserError("The old run is kept: give --output a new folder.")
+    inputs = dataclasses.replace(_inputs(given), continue_from=given.workdir, stretch=tuple(stretch.items()))
+    results = train_run(load_detector(given.workdir).config, inputs, given.output)
+    _report(given.output)
+    return results["exit_status"]
 
 
 def analyze(given: SimpleNamespace) -> int:

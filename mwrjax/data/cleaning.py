@@ -1,16 +1,16 @@
 """From telemetry rows to evenly spaced steps, using past rows only.
 
-A value is held until the next one, up to its channel's staleness limit. Past that, or past a gap in all
-channels, there is an outage, and the steps' `age` starts again from zero.
+A value is held until the next one, up to its channel's staleness limit. Past that the channel is down. After an
+outage the steps' `age` starts again from zero.
 """
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from mwrjax.data import limits
+from mwrjax.data import kinds, limits
 from mwrjax.data.cells import SECOND
 from mwrjax.data.telemetry import Rows
 from mwrjax.messages import UserError, listed
@@ -22,7 +22,11 @@ _FAR = 1e4  # training ranges: values beyond it are clipped, so that squares sta
 
 @dataclasses.dataclass(frozen=True)
 class Cleaning:
-    """Fitted on training rows. Times are in nanoseconds; `low` and `span` are of values about `reference`."""
+    """Fitted on training rows. Times are in nanoseconds.
+
+    `low` and `span` are of values about `reference`, or of a counter's rise in a step. `steady` is how long a held
+    value can be believed: as long as the channel usually keeps one value, up to a few steps.
+    """
 
     channels: tuple[str, ...]
     timed: bool
@@ -32,10 +36,17 @@ class Cleaning:
     reference: Float[np.ndarray, "channels"]
     low: Float[np.ndarray, "channels"]
     span: Float[np.ndarray, "channels"]
+    steady: Int[np.ndarray, "channels"] | None = None
+    kinds: tuple[str, ...] = ()  # empty where every channel is taken for a sensor
+    units: tuple[str, ...] = ()
+
+    @property
+    def counters(self) -> Int[np.ndarray, "counters"]:
+        return np.flatnonzero([kind == kinds.COUNTER for kind in self.kinds])
 
 
 class Steps(NamedTuple):
-    values: Float[np.ndarray, "steps channels"]  # 0 to 1 over the training range
+    values: Float[np.ndarray, "steps channels"]  # 0 to 1 over the training range; NaN where unknown
     age: Int[np.ndarray, "steps"]
 
     def take(self, rows: slice) -> "Steps":
@@ -50,11 +61,14 @@ def fit_cleaning(
     interval_s: float | None,
     staleness_s: float | None,
     train_share: float,
+    find_kinds: bool = False,
 ) -> Cleaning:
     """The step is the usual interval of the busiest channel, and the range is of the first `train_share`."""
     known = [np.isfinite(column) for column in rows.values.T]
     if empty := [name for name, present in zip(channels, known, strict=True) if not present.any()]:
-        raise UserError(f"The channel {listed(empty)} has no value in the training rows: leave it out with --channel.")
+        raise UserError(
+            f"The channel {listed(empty)} has no value in the training rows: leave it out with --exclude_channel."
+        )
     gaps = np.diff(rows.times[max(known, key=np.count_nonzero)])
     if not len(gaps):
         raise UserError("The training data has one time only: give a longer healthy stretch.")
@@ -75,37 +89,73 @@ def fit_cleaning(
     staleness = np.where(
         np.array(quiet) > uptime[-1] / 4, 2**62, np.maximum(4 * np.array(quiet, np.int64), longest_gap)
     )
-    readings = (column[present] for column, present in zip(rows.values.T, known, strict=True))
-    early = (values[: max(round(len(values) * train_share), 1)] for values in readings)
-    low, high = np.array([(values.min(), values.max()) for values in early]).T
+    found, ranges, steady, usual_gap = [], [], [], np.quantile(gaps, 0.99)
+    for name, column, present, level in zip(channels, rows.values.T, known, reference, strict=True):
+        values, times = column[present], uptime[present]
+        found.append(kinds.kind_of(name, values.astype(float) + level) if find_kinds else kinds.SENSOR)
+        # A status may switch at any moment, however long it usually stays.
+        news = np.append(True, values[1:] != values[:-1]) | (found[-1] == kinds.STATUS)
+        quiet_spell = min(np.quantile(np.diff(times[news], append=uptime[-1]), 0.99), usual_gap + 3 * interval)
+        steady.append(quiet_spell - interval / 2 if np.isnan(column).mean() < 1 - _DENSE else 2**62)
+        if found[-1] == kinds.COUNTER:
+            values = np.append(0, np.diff(values).clip(0) * (interval / np.diff(times)))
+        early = values[: max(round(len(values) * train_share), 1)]
+        ranges.append((early.min(), early.max()))
+    low, high = np.array(ranges, np.float32).T
     flat = np.where(reference == 0, 1, np.abs(reference))  # a flat channel's level is its only scale
     span = np.where(high > low, high - low, flat).astype(np.float32)
-    return Cleaning(channels, timed, interval, longest_gap, staleness, reference, low, span)
+    fitted = Cleaning(channels, timed, interval, longest_gap, staleness, reference, low, span)
+    held = staleness if staleness_s else np.array(steady, np.int64).clip(0, staleness)
+    return dataclasses.replace(fitted, steady=held, kinds=tuple(found) if find_kinds else ())
 
 
 class Cleaner:
-    """Takes sorted, merged rows in any number of calls, and gives the same steps however they are divided."""
+    """Takes sorted, merged rows in any number of calls, and gives the same steps however they are divided.
 
-    def __init__(self, cleaning: Cleaning) -> None:
-        self.cleaning = cleaning
+    Args:
+        cleaning: What was fitted.
+        partial: A channel without a believable value is NaN, and only the loss of all channels is an outage.
+            Otherwise the loss of any is.
+        change_only: The input leaves out a value that has not changed, so silence is no reason to doubt it.
+    """
+
+    MEMORY = ("values", "seen", "time", "phase", "age", "sound", "counts")  # what one call leaves to the next
+
+    def __init__(self, cleaning: Cleaning, partial: bool = False, change_only: bool = False) -> None:
+        self.cleaning, self.partial = cleaning, partial
+        doubts = partial and not change_only
+        self.believed = cleaning.steady if doubts and cleaning.steady is not None else cleaning.staleness
         count = len(cleaning.channels)
         self.values = np.full((1, count), np.nan, np.float32)  # the last row, filled
         self.seen = np.zeros((1, count), np.int64)  # when each channel last had a value
+        self.counts = np.full((1, len(cleaning.counters)), np.nan)  # the counters at the last step
         self.time, self.phase, self.age, self.sound = 0, 0, -1, False
-        self.down: np.ndarray = np.zeros((0, count), bool)  # which channels each row of the last call lacked
+        self.down: Bool[np.ndarray, "rows channels"] = np.zeros((0, count), bool)  # in the rows of the last call
+        self.unknown = self.down  # down, or held for longer than can be believed
 
     def _filled(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """The held values, after the previous call's last row, and whether each new row has all its channels."""
+        """The held values, after the previous call's last row, and whether each new row can be used."""
         values, times = np.concatenate([self.values, rows.values]), np.append(self.time, rows.times)
-        sound = np.isfinite(rows.values).all(1)
-        seen, self.down = np.full_like(self.seen, times[-1]), np.zeros(rows.values.shape, bool)
-        if not sound.all():
-            latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))[:, None]), axis=0)
-            values, seen = np.take_along_axis(values, latest, axis=0), np.where(latest > 0, times[latest], self.seen)
-            self.down = ~(np.isfinite(values) & (times[:, None] - seen <= self.cleaning.staleness))[1:]
-            sound = ~self.down.any(1)
-        self.values, self.seen = values[-1:].copy(), seen[-1:]
-        return values, sound
+        seen, sound = np.full_like(self.seen, times[-1]), np.ones(len(rows.times), bool)
+        self.down = self.unknown = np.zeros(rows.values.shape, bool)
+        if np.isfinite(rows.values).all():
+            self.values, self.seen, before = values[-1:].copy(), seen, self.seen
+            values[:1][np.isinf(values[:1]) | (times[0] - before > self.believed)] = np.nan
+            return values, sound
+        latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))[:, None]), axis=0)
+        values, seen = np.take_along_axis(values, latest, axis=0), np.where(latest > 0, times[latest], self.seen)
+        self.values, self.seen, held = values[-1:].copy(), seen[-1:], times[:, None] - seen
+        unknown = ~np.isfinite(values) | (held > self.believed)
+        self.down, self.unknown = (~np.isfinite(values) | (held > self.cleaning.staleness))[1:], unknown[1:]
+        return np.where(unknown, np.nan, values), ~(self.down.all(1) if self.partial else self.down.any(1))
+
+    def _as_rates(self, values: Float[np.ndarray, "steps channels"], age: Int[np.ndarray, "steps"]) -> None:
+        """Puts each counter's rise in place of its count."""
+        counters = self.cleaning.counters
+        counts = np.concatenate([self.counts, values[:, counters] + self.cleaning.reference[counters]])
+        unknown = kinds.is_reset(counts[:-1], counts[1:]) | (age == 0)[:, None]
+        values[:, counters] = np.where(unknown, np.nan if self.partial else 0, np.diff(counts, axis=0))
+        self.counts = counts[-1:]
 
     def __call__(self, rows: Rows) -> tuple[Steps, Int[np.ndarray, "rows"]]:
         """The new steps, and how many of them each row has seen: 0 means the step before them, -1 an outage."""
@@ -119,14 +169,20 @@ class Cleaner:
         reached = clock // interval
         counts = np.diff(reached, prepend=0)
 
-        sources = np.repeat(np.arange(len(counts)), counts)  # steps before a row's own hold the row before
-        sources[reached[counts > 0] - 1] += 1
-        starts = np.full(len(sources), -1 - self.age)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        between = np.ones(len(owners), bool)  # steps before a row's own hold the row before
+        between[reached[counts > 0] - 1] = False
+        starts = np.full(len(owners), -1 - self.age)
         starts[reached[sound & ~continues] - 1] = reached[sound & ~continues] - 1
-        age = np.minimum(np.arange(len(sources)) - np.maximum.accumulate(starts), 2**31 - 1)
+        age = np.minimum(np.arange(len(owners)) - np.maximum.accumulate(starts), 2**31 - 1)
         self.time, self.phase, self.sound = rows.times[-1], clock[-1] % interval, sound[-1]
         self.age = age[-1] if len(age) else self.age
-        scaled = ((values[sources] - fitted.low) / fitted.span).clip(-_FAR, _FAR)
+        values = values[owners + ~between]
+        if self.partial and between.any():
+            doubted = (snapped[owners[between]] - interval)[:, None] > self.believed
+            values[between] = np.where(doubted, np.nan, values[between])
+        self._as_rates(values, age)
+        scaled = ((values - fitted.low) / fitted.span).clip(-_FAR, _FAR)
         return Steps(scaled, age.astype(np.int32)), np.where(sound, reached, -1)
 
     def batches(self, rows: Rows, steps: int = 1 << 16) -> list[slice]:
@@ -139,9 +195,19 @@ class Cleaner:
         return cuts
 
 
-def cleaned(rows: Rows, cleaning: Cleaning) -> Steps:
+def placed_steps(rows: Rows, cleaning: Cleaning) -> tuple[Steps, Int[np.ndarray, "rows"]]:
+    """The steps at which every channel has a value, and the last of them that each row has seen: -1 in an outage."""
     cleaner, gaps = Cleaner(cleaning), np.diff(rows.times)
     steps = gaps.sum(where=gaps <= cleaning.longest_gap, dtype=float) / cleaning.interval
     limits.require_loadable(4 * steps * len(cleaning.channels), "the evenly spaced training rows")
-    parts = [cleaner(rows.take(batch))[0] for batch in cleaner.batches(rows)]
-    return Steps(*map(np.concatenate, zip(*parts, strict=True)))
+    parts, places, done = [], [], 0
+    for batch in cleaner.batches(rows):
+        part, seen = cleaner(rows.take(batch))
+        parts.append(part)
+        places.append(np.where(seen < 0, -1, done + seen - 1))
+        done += len(part.age)
+    return Steps(*map(np.concatenate, zip(*parts, strict=True))), np.concatenate(places)
+
+
+def cleaned(rows: Rows, cleaning: Cleaning) -> Steps:
+    return placed_steps(rows, cleaning)[0]

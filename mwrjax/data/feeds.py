@@ -89,16 +89,22 @@ def _labels(table: Table, block: Block, column: int | None) -> Int[np.ndarray, "
     return labels
 
 
-def _factor(unit: str, channel: str) -> float:
-    """To the unit in the channel's name."""
-    return unit_factor(unit, stem_and_unit(channel)[1]) or 1.0
+def _factor(unit: str, wanted: str, channel: str) -> float:
+    if unit and wanted and folded(unit) != folded(wanted) and unit_factor(unit, wanted) is None:
+        notice(f"{channel} is in {unit} here and in {wanted} elsewhere, and is not converted: check that they agree.")
+    return unit_factor(unit, wanted) or 1.0
 
 
-def _wide_reader(export: _Export, channels: Sequence[str], account: Account) -> Callable[[Block], Values]:
+def _wide_reader(
+    export: _Export, channels: Sequence[str], units: Sequence[str], account: Account
+) -> Callable[[Block], Values]:
     table, names = export.table, [export.table.names[column] for column in export.sensors]
     places = {export.sensors[found[0]]: place for place, name in enumerate(channels) if (found := matches(name, names))}
     qualities = [(historians.quality_reader(table, column), about) for column, about in export.qualities.items()]
-    factors = {column: _factor(columns.unit_of(table, column), channels[place]) for column, place in places.items()}
+    factors = {
+        column: _factor(columns.unit_of(table, column), units[place], channels[place])
+        for column, place in places.items()
+    }
     _account_for_columns(export, dict.fromkeys(places, "signal") | dict.fromkeys(export.qualities, "quality"), account)
 
     def read(block: Block) -> np.ndarray:
@@ -115,7 +121,9 @@ def _wide_reader(export: _Export, channels: Sequence[str], account: Account) -> 
     return read
 
 
-def _long_reader(export: _Export, channels: Sequence[str], account: Account) -> Callable[[Block], Values]:
+def _long_reader(
+    export: _Export, channels: Sequence[str], units: Sequence[str], account: Account
+) -> Callable[[Block], Values]:
     """Gives two columns: each reading's channel, and its value."""
     table, long = export.table, export.long
     assert long is not None
@@ -125,7 +133,7 @@ def _long_reader(export: _Export, channels: Sequence[str], account: Account) -> 
 
     def place_and_factor(tag: str) -> tuple[int, float]:
         if found := matches(tag, channels):
-            return found[0], _factor(stem_and_unit(tag)[1], channels[found[0]])
+            return found[0], _factor(stem_and_unit(tag)[1], units[found[0]], tag)
         if tag and not tag.startswith("$"):
             account.columns_left_out[tag] = "a tag that is not a chosen channel"
         return _ALL_CHANNELS if tag == historians.SHUTDOWN else _NO_CHANNEL, 1
@@ -151,14 +159,18 @@ def _account_for_columns(export: _Export, used: dict[int, str], account: Account
     columns.account_for_columns(export.table, roles, used, account)
 
 
+def _step(table: Table, options: ReadOptions) -> int:
+    return round(cells.SECOND / (options.rate_hz or table.rate_hz or 1))
+
+
 def _table_rows(
-    export: _Export, options: ReadOptions, channels: Sequence[str], account: Account, first_number: int, first_time: int
+    export: _Export, options: ReadOptions, feed: Feed, first_number: int, first_time: int
 ) -> Iterator[Rows]:
-    table, roles = export.table, export.roles
+    table, roles, channels, account = export.table, export.roles, feed.channels, feed.account
     limits.require_loadable(table.rows * (4 * (2 if export.long else len(channels)) + 21), table.source)
     clock = clocks.clock_of(table, roles.time, options) if roles.time else None
-    values_of = (_long_reader if export.long else _wide_reader)(export, channels, account)
-    step, done = round(cells.SECOND / (options.rate_hz or table.rate_hz or 1)), 0
+    values_of = (_long_reader if export.long else _wide_reader)(export, channels, feed.units, account)
+    step, done = _step(table, options), 0
 
     def rows_of(block: Block) -> Rows:
         numbers = done + np.arange(len(block[0]))
@@ -225,10 +237,16 @@ def has_column(path: Path, options: ReadOptions, name: str) -> bool:
     return bool(matches(name, tables.open_table(_files(path)[0], options).names))
 
 
-def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = (), besides: Path | None = None) -> Feed:
+def open_feed(
+    path: Path,
+    options: ReadOptions,
+    trained: Sequence[str] = (),
+    besides: Path | None = None,
+    units: Sequence[str] = (),
+) -> Feed:
     """A table or a folder of tables. With `trained`, exactly those channels in that order; else all, by name.
 
-    `besides` is a file that the folder may hold for another purpose.
+    `besides` is a file that the folder may hold for another purpose. Values are converted to the trained `units`.
     """
     files = _files(path)
     if path.is_dir() and (
@@ -241,7 +259,7 @@ def open_feed(path: Path, options: ReadOptions, trained: Sequence[str] = (), bes
     def opened() -> Iterator[Table]:
         return (tables.open_table(file, options) if index else first for index, file in enumerate(files))
 
-    feed = feed_of(first.source if len(files) == 1 else str(path), opened, options, trained)
+    feed = feed_of(first.source if len(files) == 1 else str(path), opened, options, trained, units)
     return dataclasses.replace(feed, files=files)
 
 
@@ -256,7 +274,10 @@ def _chosen_channels(source: str, names: list[str], options: ReadOptions, traine
         raise UserError(f"{source} lacks the channel {listed(missing)}, which the detector was trained on: add it.")
     wanted = [name for name in options.channel if name != "all" and not trained]
     chosen = [names[find_name(name, names, f"{source} has no channel")] for name in wanted]
-    channels = tuple(trained or sorted(chosen or names, key=natural))
+    excluded = {
+        names[find_name(name, names, f"{source} has no channel")] for name in options.exclude_channel if not trained
+    }
+    channels = tuple(trained or sorted((name for name in chosen or names if name not in excluded), key=natural))
     limits.require_at_most(len(channels), limits.CHANNELS, f"Channels in {source}", "Choose some with --channel.")
     if len(channels) < 2:
         raise UserError(
@@ -266,28 +287,36 @@ def _chosen_channels(source: str, names: list[str], options: ReadOptions, traine
 
 
 def feed_of(
-    source: str, opened: Callable[[], Iterator[Table]], options: ReadOptions, trained: Sequence[str] = ()
+    source: str,
+    opened: Callable[[], Iterator[Table]],
+    options: ReadOptions,
+    trained: Sequence[str] = (),
+    units: Sequence[str] = (),
 ) -> Feed:
     def exports() -> Iterator[_Export]:
         return (_export(table, options, trained) for table in opened())
 
     found: dict[str, str] = {}
-    kinds, long_form, live = set(), False, False
+    stated: dict[str, str] = {}
+    kinds, long_form, live, step = set(), False, False, 0
     for export in exports():
         names = _channel_names(export, options, trained)
         clashing = len({folded(name) for name in names}) < len(names) and not export.long
         found = {name if clashing else folded(name): name for name in names} | found
+        stated = {export.table.names[c]: columns.unit_of(export.table, c) for c in export.sensors} | stated
+        step = 0 if export.roles.time else _step(export.table, options)
         kinds.add(_clock_kind(export, options))
         long_form, live = long_form or bool(export.long), export.table.live
     if len(kinds) > 1:
         raise UserError(f"The tables in {source} do not all have the same kind of time column: give them one.")
     channels = _chosen_channels(source, list(found.values()), options, trained)
     clock, account = kinds.pop(), open_account(source)
+    units = units or [stem_and_unit(name)[1] if trained or long_form else stated.get(name, "") for name in channels]
 
     def parts() -> Iterator[tuple[bool, Rows]]:
         number = time = 0
         for export in exports():
-            for rows in _table_rows(export, options, channels, account, number, time):
+            for rows in _table_rows(export, options, feed, number, time):
                 number, time = int(rows.numbers.max()) + 1, int(rows.times.max()) + _BETWEEN_FILES
                 yield bool(export.long), rows
 
@@ -299,4 +328,5 @@ def feed_of(
             else:
                 yield from (_widened(rows, len(channels)) if long else rows for rows in own)
 
-    return Feed(source, channels, clock, long_form, blocks(), account)
+    feed = Feed(source, channels, clock, long_form, blocks(), account, units=tuple(units), step=step)
+    return feed

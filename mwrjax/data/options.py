@@ -12,3 +12,5 @@ class ReadOptions:
     decimal: str = ""  # "point" or "comma"
     rate_hz: float | None = None
     label_column: str = ""
+    exclude_channel: tuple[str, ...] = ()
+    skips_bad_rows: bool = False  # no flag: a live detector must not stop at one

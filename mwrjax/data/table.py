@@ -11,10 +11,21 @@ from jaxtyping import Float
 
 from mwrjax.data import cells
 from mwrjax.data.account import Account
-from mwrjax.messages import UserError
+from mwrjax.messages import UserError, notice
 
 T = TypeVar("T")
 Block = list[pa.Array]
+
+_UNREADABLE = "it cannot be read"
+_MOST_COMPLAINTS = 10
+
+
+def skip_or_refuse(complaint: str, skips: bool, account: Account) -> None:
+    if not skips:
+        raise UserError(complaint)
+    if account.rows_left_out[_UNREADABLE] < _MOST_COMPLAINTS:
+        notice(f"A row is left out. {complaint}")
+    account.skip(1, _UNREADABLE, lost=True)
 
 
 @dataclasses.dataclass
@@ -30,6 +41,7 @@ class Table:
     rows: int = 0  # where the file states them
     first_line: int = 0  # of the data in a text file, from 1
     live: bool = False  # standard input gives its rows only once
+    skips_bad_rows: bool = False
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # what the file holds besides these columns
 
     def where(self, column: int) -> str:
@@ -53,16 +65,22 @@ class Table:
         """Each block, converted and counted. A wrong cell is refused by its row, after the rows above it are given."""
         done = 0
         for block in self.read(account):
-            error = None
-            while len(block[0]):
+            error, pending = None, block
+            while len(pending[0]):
                 try:
-                    result = convert(block)
+                    result = convert(part := block if error else pending)
                 except cells.CellError as wrong:
-                    block, error = [column[: wrong.row] for column in block], wrong
+                    block, error = [column[: wrong.row] for column in pending], wrong
+                    if wrong.row:
+                        continue
+                    part = block
                 else:
-                    account.rows += len(block[0])
+                    account.rows += len(part[0])
                     yield result
-                    break
-            if error:
-                raise UserError(f"{error.where}, {self.place(done + error.row)}: {error.complaint}")
-            done += len(block[0])
+                done += len(part[0])
+                if error:
+                    skip_or_refuse(
+                        f"{error.where}, {self.place(done)}: {error.complaint}", self.skips_bad_rows, account
+                    )
+                pending = [column[len(part[0]) + bool(error) :] for column in pending]
+                done, error = done + bool(error), None

@@ -1,4 +1,4 @@
-"""Telemetry as rows in time order, loaded whole or as they arrive. NaN is "no news of this channel"."""
+"""Telemetry as rows in time order, loaded whole. NaN is "no news of this channel"."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,10 @@ from jaxtyping import Float, Int
 
 from mwrjax.data import cells, limits, sentinels, timeline
 from mwrjax.data.account import Account, open_account
-from mwrjax.data.timeline import HOUR
 from mwrjax.messages import UserError, notice
 
 BAD = np.inf  # in place of a reading that is known to be wrong: the channel is out until its next value
 HEALTHY, UNKNOWN, FAULTY = range(3)  # of the rows at one time, the highest label counts
-
-_RESTART_TIMES = 10  # late ones in a row, after which a live stream's clock has restarted
 
 
 class Rows(NamedTuple):
@@ -49,6 +46,12 @@ class Feed:
     blocks: Iterator[Rows]  # in the input's order
     account: Account
     files: Sequence[Path] = ()
+    units: tuple[str, ...] = ()  # of the values, where the input states them
+    step: int = 0  # the nanoseconds from row to row, if the rows state no times of their own
+
+    @property
+    def states_times(self) -> bool:
+        return not self.step
 
 
 def array_feed(source: str, channels: Sequence[str], values: Float[np.ndarray, "rows channels"], clock: str) -> Feed:
@@ -166,68 +169,6 @@ def load(
         rows = set_aside(rows, found, feed)
     feed.account.report()
     return (rows._replace(numbers=np.arange(len(rows.times))) if feed.long_form else rows), level
-
-
-def _arriving_in_order(feed: Feed) -> Iterator[Rows]:
-    """Late rows wait until it shows whether the clock has restarted. Otherwise they are lost."""
-    late: list[Rows] = []
-    offset, newest, changed_hour = 0, cells.NO_TIME, None
-
-    def lose(count: int) -> None:
-        if count:
-            notice(f"{count:,} late row(s), from row {late[0].numbers[0]} on, are left out.")
-            feed.account.leave_out(count, "it came after a later row", lost=True)
-            del late[:count]
-
-    try:
-        for rows in feed.blocks:
-            while len(rows.times):
-                stamp, hour = int(rows.stamps[0]), int(rows.stamps[0] // HOUR)
-                same_hour = feed.clock == "dates" and hour == (newest - offset) // HOUR != changed_hour
-                if same_hour and newest - offset - stamp > HOUR / 3 and timeline.is_repeated(hour):
-                    offset, changed_hour = offset + HOUR, hour
-                if stamp + offset >= newest:
-                    lose(len(late))
-                    count = int(np.argmax(np.append(np.diff(rows.stamps) < 0, True))) + 1
-                    ready, rows = rows.take(slice(count)), rows.take(slice(count, None))
-                    newest = int(ready.stamps[-1]) + offset
-                    yield ready._replace(times=ready.stamps + offset)
-                    continue
-                lose(len(late) if late and stamp < late[-1].stamps[0] else 0)
-                late.append(rows.take(slice(1)))
-                rows = rows.take(slice(1, None))
-                if len(stamps := np.unique([row.stamps[0] for row in late])) >= _RESTART_TIMES:
-                    notice(f"The clock restarts at row {late[0].numbers[0]}, so a new run starts there.")
-                    offset = newest + timeline.PAUSE_STEPS * int(np.median(np.diff(stamps))) - int(stamps[0])
-                    rows = joined([*late, rows])
-                    late.clear()
-    finally:
-        lose(len(late))
-
-
-def live_rows(feed: Feed, reference: Float[np.ndarray, "channels"]) -> Iterator[Rows]:
-    """The rows that `load` would give, as they arrive. A row that lacks a channel waits until its time has passed."""
-    last: list[Rows] = []
-    waits, count = False, 0
-    ending: BaseException | None = None
-
-    def numbered(rows: Rows) -> Rows:
-        return rows._replace(numbers=count + np.arange(len(rows.times))) if feed.long_form else rows
-
-    try:
-        for block in _arriving_in_order(feed):
-            rows = merged(joined([*last, relative(block, reference)]), feed.account)
-            given, waits = bool(last) and not waits, bool(np.isnan(rows.values[-1]).any())
-            last, ready = [rows.take(slice(-1, None))], rows.take(slice(given, len(rows.times) - waits))
-            if len(ready.times):
-                yield numbered(ready)
-                count += len(ready.times)
-    except (UserError, KeyboardInterrupt) as error:
-        ending = error
-    if waits:
-        yield numbered(last[0])
-    if ending:
-        raise ending
 
 
 def time_texts(times: Int[np.ndarray, "rows"], clock: str) -> pa.Array:

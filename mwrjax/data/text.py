@@ -3,11 +3,14 @@
 import codecs
 import collections
 import concurrent.futures
+import contextlib
 import functools
 import itertools
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -29,6 +32,37 @@ _ENCODINGS = ["utf_16", "gb18030", "cp1252"]
 _LIVE_HEAD_VALUES = 8  # lines of numbers that a live stream must have sent before its layout is judged
 _PARSING_THREADS = 2
 
+_stopping = threading.Event()
+
+
+@contextlib.contextmanager
+def ending_input_on_signal() -> Iterator[threading.Event]:
+    """Inside, SIGINT and SIGTERM end standard input after the lines that have arrived, and interrupt no work.
+
+    A second signal acts as usual. The event is set after the first.
+    """
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        restore()
+        _stopping.set()
+        os.set_blocking(sys.stdin.fileno(), False)  # a read that is waiting returns
+
+    for number in usual:
+        signal.signal(number, stop)
+    try:
+        yield _stopping
+    finally:
+        restore()
+        if _stopping.is_set():
+            os.set_blocking(sys.stdin.fileno(), True)
+            _stopping.clear()
+
 
 def source_name(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
@@ -36,7 +70,12 @@ def source_name(path: Path) -> str:
 
 def _byte_blocks(path: Path) -> Iterator[bytes]:
     if path == STANDARD_INPUT:
-        yield from iter(lambda: sys.stdin.buffer.read1(_BLOCK_BYTES), b"")  # type: ignore[union-attr]
+        last = False
+        while not last:
+            last = _stopping.is_set()
+            if not (block := sys.stdin.buffer.read1(_BLOCK_BYTES)):  # type: ignore[union-attr]
+                break
+            yield block
     else:
         with path.open("rb") as file:
             while file.peek(1):  # each block is read up to a line end, which saves joining two
@@ -56,7 +95,7 @@ def _whole_lines(blocks: Iterable[bytes], source: str) -> Iterator[bytes]:
         pending = block[end:]
         if end:
             yield block[:end]
-    if pending:
+    if pending and not _stopping.is_set():  # a stop can come in the middle of a number
         yield pending
 
 

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 import flax.linen as nn
 
 from mwrjax.components import Choice, Count, NonNegative, Positive, Registry, Rule, Share, Size, Slot, between
+from mwrjax.detect.adaptive import Adaptive
 from mwrjax.detect.datasets import DATASETS
+from mwrjax.detect.neighbours import IsolationForest, NearestNeighbour
 from mwrjax.detect.projection import Mahalanobis, PCAResidual
 from mwrjax.detect.residual import Residual, Span
 from mwrjax.detect.scorers import SCORERS, Absent, register_scorer
@@ -44,9 +46,12 @@ register_network("cae_m", window_detectors.CAEM)
 register_network("amsl", window_detectors.AMSL)
 register_network("tranad", window_detectors.TranAD)
 NETWORKS.add("none", Absent)
+register_scorer("adaptive", Adaptive)
 register_scorer("residual", Residual)
 register_scorer("pca", PCAResidual)
 register_scorer("mahalanobis", Mahalanobis)
+register_scorer("nearest_neighbour", NearestNeighbour)
+register_scorer("isolation_forest", IsolationForest)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Data:
         least_rows: Fewer healthy rows are refused.
         validation_share: The last block but one, on which the network is validated.
         calibration_share: The last block, whose scores set the threshold.
+        find_kinds: Finds the counters, which become rates, and the status channels, which define modes.
+        suspect_ratio: Sets aside training stretches that score this many times the usual peak; 0 keeps all.
     """
 
     interval_s: Positive | None = None
@@ -66,10 +73,15 @@ class Data:
     least_rows: Count = 100
     validation_share: Share = 0.2
     calibration_share: Rate = 0.2
+    find_kinds: bool = False
+    suspect_ratio: NonNegative = 0.0
 
     @property
     def train_share(self) -> float:
         return 1 - self.validation_share - self.calibration_share
+
+    def calibration(self, steps: int) -> slice:
+        return slice(round(steps * (1 - self.calibration_share)), steps)
 
 
 @dataclasses.dataclass(frozen=True)

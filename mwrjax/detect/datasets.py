@@ -35,12 +35,23 @@ class Telemetry:
     timed: bool
     simulated: bool = False
     test: TestRows | None = None
+    units: tuple[str, ...] = ()
+    dated: bool = False
 
     @classmethod
     def of(cls, feed: Feed) -> "Telemetry":
         """Loads a `feed`, without the rows that it does not label as healthy."""
         rows, reference = telemetry.load(feed)
-        return cls(rows, tuple(feed.channels), reference, feed.clock != "none")
+        return cls(
+            rows, tuple(feed.channels), reference, feed.clock != "none", units=feed.units, dated=feed.clock == "dates"
+        )
+
+    def without(self, unhealthy: np.ndarray) -> "Telemetry":
+        """With an outage in place of the rows that are marked `unhealthy`."""
+        if not unhealthy.any():
+            return self
+        values = np.where(unhealthy[:, None], np.float32(telemetry.BAD), self.rows.values)
+        return dataclasses.replace(self, rows=self.rows._replace(values=values))
 
     def fingerprint(self) -> str:
         return fingerprint([self.channels, self.reference, self.rows.times, self.rows.values])

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Bool, Float, PyTree
 
+from mwrjax.data.cells import SECOND
 from mwrjax.data.cleaning import Cleaner, Cleaning, Steps
 from mwrjax.data.telemetry import Rows
 from mwrjax.detect.blocks import Scored
@@ -23,6 +25,20 @@ def build_scorer(settings: Rowwise, count: int) -> RowScorer | None:
     return None if settings.scorer.name == "none" else settings.scorer.build().sized(count)
 
 
+def on_trained_clock(rows: Rows, clock: str, cleaning: Cleaning) -> Rows:
+    """Where either side has no times, each row is one step."""
+    if clock == "none":
+        return rows._replace(times=rows.times // SECOND * cleaning.interval) if cleaning.interval != SECOND else rows
+    return rows if cleaning.timed else rows._replace(times=rows.numbers.astype(np.int64) * cleaning.interval)
+
+
+def _whole_for(steps: Steps, history: int) -> tuple[Steps, Bool[np.ndarray, "steps"]]:
+    """The steps with zeros for unknown values, and which of them have none of those in their `history`."""
+    places = np.arange(len(steps.age))
+    latest = np.maximum.accumulate(np.where(np.isnan(steps.values).any(1), places, -history - 1))
+    return Steps(np.nan_to_num(steps.values), steps.age), places - latest > history
+
+
 @dataclasses.dataclass(frozen=True)
 class Detector:
     config: DetectorConfig
@@ -34,6 +50,7 @@ class Detector:
     simulated: bool = False
     period: int = 0  # of the machine's cycle, in steps; 0 is none
     held_out: np.ndarray | None = None  # the healthy scores that set the threshold; only straight from training
+    suspect: np.ndarray | None = None  # which training rows were set aside; likewise
 
     @functools.cached_property
     def rowwise(self) -> RowScorer | None:
@@ -75,12 +92,17 @@ class Detector:
         """From the `steps` and their `rowwise` scores. Blame comes from the scorer that gave the score."""
         parts = {}
         if self.rowwise:
-            score = rowwise[0] * self.cycle.factor(self.states["cycle"], steps) if self.cycle else rowwise[0]
+            score = rowwise[0]
+            if self.cycle:
+                filled, whole = _whole_for(steps, self.cycle.history)
+                score = np.where(whole, score * self.cycle.factor(self.states["cycle"], filled), score)
             if self.persistence:
                 score = score * self.persistence.factor(self.states["persistence"], score, steps.age)
             parts["rowwise"] = score, rowwise[1]
         if self.network:
-            parts["network"] = self.network.score(self._network_state, steps)
+            filled, whole = _whole_for(steps, self.network.history)
+            score, blame = self.network.score(self._network_state, filled)
+            parts["network"] = np.where(whole, score, np.nan), blame
         (score, blame), *others = (
             (score / np.float32(self.units[name]), blame) for name, (score, blame) in parts.items()
         )
@@ -93,23 +115,50 @@ class Detector:
 class Scores(NamedTuple):
     score: Float[np.ndarray, "rows"]  # NaN in an outage, and until there is enough history
     blame: Float[np.ndarray, "rows channels"]
+    unknown: Bool[np.ndarray, "rows channels"]  # without a value that can be believed
+    down: Bool[np.ndarray, "rows channels"]  # and past the staleness limit, or marked as bad
 
 
 class Scorer:
     """Scores sorted rows in any number of calls. How they are divided does not change a score."""
 
-    def __init__(self, detector: Detector) -> None:
-        self.detector, self.cleaner = detector, Cleaner(detector.cleaning)
+    def __init__(self, detector: Detector, change_only: bool = False) -> None:
+        scorer, self.state = detector.rowwise, detector.states.get("rowwise", {})
+        self.detector = detector
+        self.cleaner = Cleaner(detector.cleaning, bool(scorer and scorer.scores_partial_steps), change_only)
         channels = len(detector.cleaning.channels)
         self.recent = Steps(np.zeros((1, channels), np.float32), np.zeros(1, np.int32))
         self.rowwise: Scored = np.full(1, np.nan, np.float32), self.recent.values  # the recent steps' scores
-        self.memory = None  # the row scorer's own
+        self.memory = scorer.start(self.state) if scorer else None
+
+    def snapshot(self) -> dict[str, dict[str, np.ndarray]]:
+        """All that the next call needs of the earlier ones."""
+        trees = {"recent": (self.recent, self.rowwise), "memory": self.memory}
+        numbered = {name: {str(i): x for i, x in enumerate(jax.tree.leaves(tree))} for name, tree in trees.items()}
+        return numbered | {"cleaner": {name: np.asarray(getattr(self.cleaner, name)) for name in Cleaner.MEMORY}}
+
+    def restore(self, snapshot: dict[str, dict[str, np.ndarray]]) -> None:
+        recent, memory = ([*snapshot.get(name, {}).values()] for name in ("recent", "memory"))
+        self.recent, self.rowwise = Steps(*recent[:2]), (recent[2], recent[3])
+        fresh = self.memory
+        self.memory = (
+            (tuple(memory) or None) if fresh is None else jax.tree.unflatten(jax.tree.structure(fresh), memory)
+        )
+        for name, value in snapshot["cleaner"].items():
+            setattr(self.cleaner, name, value[()])
+
+    def trends(self) -> dict[str, float]:
+        """How far the channels that have drifted notably have done so, in their own units."""
+        scorer, cleaning = self.detector.rowwise, self.detector.cleaning
+        if not scorer or (drift := scorer.trends(self.state, self.memory)) is None:
+            return {}
+        return {cleaning.channels[index]: float(drift[index] * cleaning.span[index]) for index in np.flatnonzero(drift)}
 
     def __call__(self, rows: Rows) -> Scores:
         (new, seen), detector, before = self.cleaner(rows), self.detector, len(self.recent.age)
         steps, rowwise = joined_steps(self.recent, new), self.rowwise
         if detector.rowwise and len(new.age):
-            self.memory, fresh = detector.rowwise.stream(detector.states.get("rowwise", {}), self.memory, new)
+            self.memory, fresh = detector.rowwise.stream(self.state, self.memory, new)
             rowwise = (
                 np.concatenate([rowwise[0], fresh[0]], dtype="f4"),
                 np.concatenate([rowwise[1], fresh[1]], dtype="f4"),
@@ -118,4 +167,4 @@ class Scorer:
         kept = slice(-detector.history - 1, None)
         self.recent, self.rowwise = steps.take(kept), (rowwise[0][kept], rowwise[1][kept])
         at = before - 1 + np.maximum(seen, 0)
-        return Scores(np.where(seen >= 0, score[at], np.nan), blame[at])
+        return Scores(np.where(seen >= 0, score[at], np.nan), blame[at], self.cleaner.unknown, self.cleaner.down)

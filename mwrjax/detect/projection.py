@@ -16,8 +16,8 @@ from mwrjax.signal.trailing import Rows, delayed
 
 
 @dataclasses.dataclass(frozen=True)
-class Mahalanobis(RowScorer):
-    """The trailing mean of each row's squared distance from the healthy rows.
+class Smoothed(RowScorer):
+    """The trailing mean of a squared distance of each row from the healthy rows.
 
     Args:
         smoothing: The steps in that mean. None is sqrt(training steps) / 5, from 5 to 100.
@@ -32,6 +32,24 @@ class Mahalanobis(RowScorer):
     def sized(self, count: int) -> Self:
         return dataclasses.replace(self, smoothing=self.smoothing or int(np.clip(count**0.5 / 5, 5, 100)))
 
+    def squares(self, state: PyTree, values: Rows) -> Rows:
+        """Each channel's part of the squared distance."""
+        raise NotImplementedError
+
+    def _block(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
+        squares, age = self.squares(state, block[0]), block[1]
+        total = functools.reduce(jnp.add, (delayed(squares, age, lag) for lag in range(self.history)))
+        blame = total / jnp.minimum(age + 1, self.history)[:, None]
+        return jnp.sqrt(blame.sum(1)), blame
+
+    def score(self, state: PyTree, steps: Steps) -> Scored:
+        return over_steps(self._block, state, steps, self.history)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mahalanobis(Smoothed):
+    """Mahalanobis' distance from the healthy rows."""
+
     def _gains(self, variances: np.ndarray) -> np.ndarray:
         return (variances.clip(0) + 1e-3) ** -0.5
 
@@ -43,15 +61,8 @@ class Mahalanobis(RowScorer):
             "weights": (axes * self._gains(variances) @ axes.T / spread[:, None]).astype(np.float32),
         }
 
-    def _block(self, state: PyTree, block: tuple[Rows, Age]) -> tuple[Array, Array]:
-        values, age = block
-        squares = jnp.matmul(values - state["mean"][None], state["weights"], precision="highest") ** 2
-        total = functools.reduce(jnp.add, (delayed(squares, age, lag) for lag in range(self.history)))
-        blame = total / jnp.minimum(age + 1, self.history)[:, None]
-        return jnp.sqrt(blame.sum(1)), blame
-
-    def score(self, state: PyTree, steps: Steps) -> Scored:
-        return over_steps(self._block, state, steps, self.history)
+    def squares(self, state: PyTree, values: Rows) -> Rows:
+        return jnp.matmul(values - state["mean"][None], state["weights"], precision="highest") ** 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,18 +20,18 @@ Span = Annotated[int, between(0, 65_536), Rule("a power of two", lambda span: no
 _FOLDS = 5
 _SHORTEST_SPREAD_SPAN = 8
 _SPREAD_FLOOR = 0.05  # keeps the log finite for a stuck channel
-_NAMING_STEPS = 32
+NAMING_STEPS = 32
 _SHIFT_SHARE = 0.7
 _USUAL_TAIL = 8  # about the 99.9th percentile of the evidence on white noise
 
 
-def _regressors(z: np.ndarray, lags: int, squares: bool) -> np.ndarray:
+def regressors(z: np.ndarray, lags: int, squares: bool) -> np.ndarray:
     """For each row from `lags` on: itself, the rows before it, perhaps the squares of the last of those, and a one."""
     rows = [z[lags - lag : len(z) - lag] for lag in range(lags + 1)]
     return np.concatenate([*rows, *([rows[1] ** 2] if squares else []), np.ones((len(z) - lags, 1))], axis=1)
 
 
-def _residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) -> Float[np.ndarray, "inputs channels"]:
+def residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) -> Float[np.ndarray, "inputs channels"]:
     """Ridge regression of each channel on all other inputs. Column c gives channel c minus its prediction."""
     inputs = np.arange(len(gram))
     weights = np.zeros((len(gram), channels))
@@ -48,32 +48,29 @@ def _residual_weights(gram: np.ndarray, channels: int, rows: int, ridge: float) 
 
 def _frozen(_: None, block: tuple[Rows, Age]) -> tuple[Bool[Array, "rows channels"]]:
     values, age = block
-    (changes,) = trailing_means((values != delayed(values, age, 1)).astype(values.dtype), age, [_NAMING_STEPS])
+    (changes,) = trailing_means((values != delayed(values, age, 1)).astype(values.dtype), age, [NAMING_STEPS])
     return (changes == 0,)
 
 
-def _shifted(mean: Rows, shifts: Float[Array, "channels channels"]) -> Bool[Array, "rows channels"]:
+def shifted(mean: Rows, shifts: Float[Array, "channels channels"]) -> Bool[Array, "rows channels"]:
     """The channel, if any, whose level shift alone would explain most of the whitened mean residual."""
     explained = (mean @ shifts) ** 2
     return (explained >= explained.max(1, keepdims=True)) & (explained > _SHIFT_SHARE * (mean**2).sum(1, keepdims=True))
 
 
-def _shift_patterns(linear_weights: np.ndarray, residuals: np.ndarray) -> dict[str, np.ndarray]:
+def shift_patterns(linear_weights: np.ndarray, residuals: np.ndarray) -> dict[str, np.ndarray]:
     """What whitens the residuals' trailing mean, and the direction in which a level shift of each channel moves it."""
     channels = residuals.shape[1]
-    means = residuals[: len(residuals) // _NAMING_STEPS * _NAMING_STEPS].reshape(-1, _NAMING_STEPS, channels).mean(1)
-    prior = channels * np.eye(channels) / _NAMING_STEPS  # white noise, for want of rows
+    means = residuals[: len(residuals) // NAMING_STEPS * NAMING_STEPS].reshape(-1, NAMING_STEPS, channels).mean(1)
+    prior = channels * np.eye(channels) / NAMING_STEPS  # white noise, for want of rows
     whitening = np.linalg.inv(np.linalg.cholesky((means.T @ means + prior) / (len(means) + channels))).T
     shifts = (linear_weights.reshape(-1, channels, channels).sum(0) @ whitening).T
     return {"whitening": whitening, "shifts": shifts / np.linalg.norm(shifts, axis=0).clip(1e-30)}
 
 
 @dataclasses.dataclass(frozen=True)
-class Residual(RowScorer):
-    """Predicts each channel from the others and from the recent past of all, and watches the residual.
-
-    A shift of its trailing mean shows a level change or a lost coupling; a shift of its spread shows a stuck or noisy
-    channel. Both are measured against healthy rows that the regression had not seen.
+class Regression(RowScorer):
+    """A scorer that predicts each channel from the others and from the recent past of all.
 
     Args:
         lags: The earlier steps that predict a step; at most one for every 40 training steps.
@@ -97,7 +94,16 @@ class Residual(RowScorer):
 
     @property
     def history(self) -> int:
-        return self.lags + max(*self.spans, _NAMING_STEPS)
+        return self.lags + max(*self.spans, NAMING_STEPS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Residual(Regression):
+    """Watches the regression's residual alone, against a fixed reference. Runs of formats 1 and 2 use it.
+
+    A shift of its trailing mean shows a level change or a lost coupling; a shift of its spread shows a stuck or noisy
+    channel. Both are measured against healthy rows that the regression had not seen.
+    """
 
     def _statistics(self, residual: Rows, age: Age) -> list[tuple[Rows, Rows]]:
         """For each span, the trailing mean and log variance."""
@@ -141,15 +147,15 @@ class Residual(RowScorer):
         residual = sum(terms, state["weights"][-1:])
         score, blame = self.judge(state, (residual, age))
         # A frozen or shifted channel can upset its neighbours' prediction more than its own, so it is named first.
-        (mean,) = trailing_means(jnp.where(age[:, None] >= self.lags, residual, 0), age, [_NAMING_STEPS])
+        (mean,) = trailing_means(jnp.where(age[:, None] >= self.lags, residual, 0), age, [NAMING_STEPS])
         frozen = _frozen(None, block)[0] * state["lively"][None]  # 1 for a channel that never froze in training
-        named = 2 * frozen + _shifted(mean @ state["whitening"], state["shifts"])
+        named = 2 * frozen + shifted(mean @ state["whitening"], state["shifts"])
         return score, blame + named * blame.max(1, keepdims=True)
 
     def score(self, state: PyTree, steps: Steps) -> Scored:
         return over_steps(self._block, state, steps, self.history)
 
-    def calibrate(self, steps: Steps, calibration: slice) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
+    def calibrate(self, steps: Steps, calibration: slice, **_: Any) -> tuple[PyTree, Float[np.ndarray, "steps"]]:
         """Uses all steps: each fold is scored by a regression on the others, so every score is held out."""
         count, channels = steps.values.shape
         inputs_count = (self.lags + 2) * channels
@@ -165,13 +171,13 @@ class Residual(RowScorer):
         ]
 
         def inputs(rows: slice) -> np.ndarray:
-            regressors = _regressors(z[rows.start - self.lags : rows.stop], self.lags, bool(self.squares_from))
-            return regressors * (steps.age[rows, None] >= self.lags)
+            inputs = regressors(z[rows.start - self.lags : rows.stop], self.lags, bool(self.squares_from))
+            return inputs * (steps.age[rows, None] >= self.lags)
 
         grams = [sum(part.T @ part for part in map(inputs, fold)) for fold in folds]
         residuals, whole = np.zeros_like(z), np.sum(grams, axis=0)
         for fold, gram in zip(folds, grams, strict=True):
-            weights = _residual_weights(whole - gram, channels, count, self.ridge)
+            weights = residual_weights(whole - gram, channels, count, self.ridge)
             for rows in fold:
                 residuals[rows] = inputs(rows) @ weights
         size = residuals[steps.age >= self.lags].std(0, dtype=np.float64) + 3e-3
@@ -183,14 +189,14 @@ class Residual(RowScorer):
         state = {
             "mean": mean,
             "spread": spread,
-            "weights": _residual_weights(whole, channels, count, self.ridge) / size,
+            "weights": residual_weights(whole, channels, count, self.ridge) / size,
             "centre": np.array([np.median(part[::7], axis=0) for part in statistics]).reshape(-1, 2, channels),
             "scale": np.maximum([part.std(0, dtype=np.float64) for part in statistics], least).reshape(-1, 2, channels),
         }
-        state |= _shift_patterns(state["weights"][: (self.lags + 1) * channels], sample.values)
+        state |= shift_patterns(state["weights"][: (self.lags + 1) * channels], sample.values)
         state = {name: value.astype(np.float32) for name, value in state.items()}
         (evidence,) = over_steps(self.evidence, state, sample, self.history)
         spikiness = np.quantile(evidence[::3], 0.999, axis=0) / _USUAL_TAIL
         state["tail"] = np.maximum(spikiness, 1).astype(np.float32)
-        state["lively"] = (~over_steps(_frozen, None, steps, _NAMING_STEPS)[0].any(0)).astype(np.float32)
+        state["lively"] = (~over_steps(_frozen, None, steps, NAMING_STEPS)[0].any(0)).astype(np.float32)
         return state, over_steps(self.judge, state, held_out, self.history)[0]

@@ -8,14 +8,20 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from mwrjax.data.account import account_lines
 from mwrjax.data.cells import SECOND
+from mwrjax.data.kinds import COUNTER
 from mwrjax.data.telemetry import time_texts
+from mwrjax.detect.events import Event
 from mwrjax.detect.scoring import CloseUp, Detection, event_columns
+from mwrjax.messages import listed
 from mwrjax.reports import page
-from mwrjax.reports.figures import GREY, RED, draw_trace, figure, logarithmic
+from mwrjax.reports.figures import BLUE, GREY, RED, draw_trace, figure, logarithmic
 from mwrjax.reports.page import Block
 
+_LABELLED = 20  # channels in a matrix
+_ORANGE = "#d98a1f"
 _FIGURES = {
     "average_precision": "Average precision",
+    "vus_pr": "VUS-PR",
     "f1": "F1 at the stored threshold",
     "recall": "Share of faulty rows in alarm",
     "false_alarm_rate": "Share of healthy rows in alarm",
@@ -34,7 +40,7 @@ def evaluation_blocks(summary: dict[str, Any]) -> list[Block]:
         return []
     return [
         page.heading("Against the known faults"),
-        page.facts({title: summary[key] for key, title in _FIGURES.items()}),
+        page.facts({title: summary[key] for key, title in _FIGURES.items() if key in summary}),
     ]
 
 
@@ -74,77 +80,101 @@ def _overview(blocks: list[Block], found: Detection) -> None:
     caption = (
         "The score, with the threshold as a line and the events shaded."
         + " Grey bars mark the known faults." * bool(found.faults)
+        + " Orange bars mark a sensor that was down." * bool(found.log.failures)
     )
     with figure(blocks, caption, height=3.2) as (axes,):
         draw_trace(axes, np.maximum(found.score, threshold / 20))
         axes.axhline(threshold, color=RED)
         logarithmic(axes)
-        _spans(axes, [(event.start, event.stop) for event in found.events], 0, 1, RED, 0.18)
+        _spans(axes, [(event.start, event.stop) for event in found.log.events], 0, 1, RED, 0.18)
+        _spans(axes, [(event.start, event.stop) for event in found.log.failures], 0.97, 0.03, _ORANGE, 1)
         _spans(axes, [(fault.start, fault.stop) for fault in found.faults], 0, 0.03, GREY, 1)
         axes.set(ylabel="score", xlim=(0, len(found.score)))
         _label_times(axes, found)
 
 
+def _when(found: Detection, event: Event) -> str:
+    if found.clock == "none":
+        return f"from row {event.start_row} to {event.stop_row}"
+    start, stop = time_texts(np.array([event.start_time, event.stop_time]), found.clock).to_pylist()
+    return f"from {start} to {stop}" if found.clock == "dates" else f"from {start:.10g} s to {stop:.10g} s"
+
+
+def _named(found: Detection, event: Event) -> str:
+    return ", ".join(found.detector.cleaning.channels[index] for index in event.suspects())
+
+
+def _matrices(blocks: list[Block], found: Detection, shown: CloseUp) -> None:
+    kept = np.sort(np.argsort(-shown.event.blame, kind="stable")[:_LABELLED])
+    names, ticks = [found.detector.cleaning.channels[index][:24] for index in kept], range(len(kept))
+    caption, colours = "Pearson's correlation of each pair of channels, before the event and during it.", "RdBu_r"
+    limits: tuple[int, int | None] = (-1, 1)
+    if "before" not in shown.matrices:
+        caption = (
+            "The network's residual matrices near the peak: how far each pair of channels is from what it rebuilt."
+        )
+        colours, limits = "Reds", (0, None)
+    with figure(blocks, caption, 1, len(shown.matrices), 2.2 + 0.11 * len(kept), sharey=True) as axes:
+        for each, (title, matrix) in zip(axes, shown.matrices.items(), strict=True):
+            image = each.imshow(matrix[np.ix_(kept, kept)], colours, clim=limits, interpolation="none")
+            each.figure.colorbar(image, shrink=0.8)
+            each.set_title(title)
+            each.set_xticks(ticks, names, rotation=90, fontsize=7)
+            each.set_yticks(ticks, names, fontsize=7)
+
+
 def _close_up(blocks: list[Block], found: Detection, shown: CloseUp) -> None:
-    event, channels = shown.event, found.detector.cleaning.channels
-    suspects = event.suspects()
-    blocks.append(
-        page.heading(f"Rows {event.start_row} to {event.stop_row}: {', '.join(channels[index] for index in suspects)}")
-    )
-    with figure(
-        blocks,
-        "The suspect channels, with the event shaded.",
-        len(suspects),
-        height=0.8 + 1.1 * len(suspects),
-        sharex=True,
-    ) as axes:
-        for each, channel, trace in zip(axes, suspects, shown.traces.T, strict=True):
-            held = trace[np.maximum.accumulate(np.where(np.isnan(trace), 0, np.arange(len(trace))))]
-            draw_trace(each, np.where(np.isfinite(held), held, np.nan), start=shown.first)
+    event, cleaning, suspects = shown.event, found.detector.cleaning, shown.event.suspects()
+    blocks.append(page.heading(f"{_named(found, event)}, {_when(found, event)}"))
+    caption = "The suspect channels, with the event shaded."
+    caption += " Grey is what the other channels would lead one to expect." * (shown.expected is not None)
+    with figure(blocks, caption, len(suspects), height=0.8 + 1.1 * len(suspects), sharex=True) as axes:
+        for index, (each, channel) in enumerate(zip(axes, suspects, strict=True)):
+            for traces, colour in ((shown.expected, GREY), (shown.traces, BLUE)):
+                if traces is not None:
+                    draw_trace(each, traces[:, index], start=shown.places[0], colour=colour)
             _spans(each, [(event.start, event.stop)], 0, 1, RED, 0.12)
-            each.set_title(channels[channel], loc="left")
+            is_counter = cleaning.kinds[channel : channel + 1] == (COUNTER,)
+            each.set_title(cleaning.channels[channel] + ", rise in a step" * is_counter, loc="left")
         _label_times(axes[-1], found)
-    if shown.error is None:
-        return
-    names, top = found.detector.config.frames.matrices, suspects[0]
-    with figure(
-        blocks,
-        "The network's residual matrices near the peak: how far each pair of channels is from what it rebuilt.",
-        1,
-        3,
-        2.7,
-        sharey=True,
-    ) as axes:
-        for each, name, error in zip(axes, names, shown.error, strict=False):
-            each.figure.colorbar(each.imshow(error, cmap="Reds", vmin=0, interpolation="none"), shrink=0.85)
-            each.set(title=name, xticks=[top], xticklabels=[channels[top]], yticks=[top], yticklabels=[channels[top]])
+    if shown.matrices and event.peak_score in sorted(each.event.peak_score for each in found.close_ups)[-3:]:
+        _matrices(blocks, found, shown)
+
+
+def _headline(found: Detection) -> tuple[str, str]:
+    summary, events = found.summary, found.log.events
+    conclusion, details = f"{len(events):,} event(s) in {summary['rows']:,} rows", []
+    if losses := summary["account"]["losses"]:
+        conclusion, details = f"Incomplete: {conclusion}", losses[:2]
+    details += [f"{_named(found, event)} was down {_when(found, event)}." for event in found.log.failures[:1]]
+    if events:
+        top = max(events, key=lambda event: event.peak_score)
+        details.append(
+            f"The strongest lasts {_when(found, top)}, peaks at {top.peak_score / found.detector.threshold:.1f} times "
+            f"the threshold, and points to {_named(found, top)}."
+        )
+    elif not losses:
+        details.append("No score rose above the threshold.")
+    details += [f"Drifting slowly: {listed(summary['trends'], 4)}."] * bool(summary["trends"])
+    return conclusion, " ".join(details)
 
 
 def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
-    summary, events = found.summary, found.events
-    columns = {
-        name: np.asarray(column).tolist() for name, column in event_columns(found.detector, found.clock, events).items()
-    }
-    columns["channels"] = [names.replace(";", ", ") for names in columns["channels"]]
-    conclusion, detail = f"{len(events):,} event(s) in {summary['rows']:,} rows", "No score rose above the threshold."
-    if events:
-        top = int(np.argmax(columns["peak_score"]))
-        times = events[top].peak_score / found.detector.threshold
-        detail = f"The strongest starts at row {events[top].start_row}, peaks at {times:.1f} times the threshold"
-        detail += f", and points to {columns['channels'][top]}."
-    if losses := summary["account"]["losses"]:
-        conclusion, detail = f"Incomplete: {conclusion}", " ".join([*losses[:2], detail if events else ""]).strip()
+    summary, events = found.summary, found.log.events
     blocks: list[Block] = []
     if found.score is not None and not np.isnan(found.score).all():
         _overview(blocks, found)
-    if events:
+    if everything := found.log.everything():
+        table = event_columns(found.detector, found.clock, everything)
+        columns = {name: np.asarray(column).tolist() for name, column in table.items()}
+        columns["channels"] = [_named(found, event) for event in everything]
+        columns["peak_score"] = [None if np.isnan(peak) else peak for peak in columns["peak_score"]]
         header = [name for name in columns if found.clock != "none" or name not in ("start", "stop")]
-        blocks += [
-            page.heading("Events"),
-            page.table(
-                [name.replace("_", " ") for name in header], list(zip(*(columns[name] for name in header), strict=True))
-            ),
-        ]
+        rows = list(zip(*(columns[name] for name in header), strict=True))
+        blocks += [page.heading("Events"), page.table([name.replace("_", " ") for name in header], rows)]
+    if summary["trends"]:
+        caption = "How far each has moved against the other channels since training, too slowly to be an alarm."
+        blocks += [page.heading("Trends"), page.table(["channel", "drift"], list(summary["trends"].items()), caption)]
     blocks += evaluation_blocks(summary)
     if 0 < len(found.close_ups) < len(events):
         blocks.append(page.paragraph(f"The {len(found.close_ups)} strongest events follow."))
@@ -152,13 +182,8 @@ def write_detection_report(folder: Path, found: Detection) -> tuple[str, str]:
         _close_up(blocks, found, shown)
     notices = summary["notices"] + account_lines(summary["account"])
     notices += ["The detector was trained on simulated data."] * summary["simulated"]
+    tone = "alarm" if events else "doubt" if summary["account"]["losses"] or summary["trends"] else "plain"
     page.write_page(
-        folder / "report.html",
-        f"Anomaly detection: {found.source}",
-        conclusion,
-        detail,
-        blocks,
-        notices,
-        "alarm" if events else "doubt" if losses else "plain",
+        folder / "report.html", f"Anomaly detection: {found.source}", *_headline(found), blocks, notices, tone
     )
-    return conclusion, detail
+    return _headline(found)

@@ -13,8 +13,8 @@ LEASE_SECONDS = 30.0
 
 
 @contextlib.contextmanager
-def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Holds a `folder`. Where another process does, it will `wait` or else refuse.
+def locked(folder: Path, wait: bool = False, flag: str = "--workdir") -> Iterator[None]:
+    """Holds a `folder`. Where another process does, it will `wait` or else refuse, naming the folder's `flag`.
 
     The lock ends with its process. A cluster's file system may have no such locks. There a lease takes their place,
     which its holder renews, so that one left by a dead node runs out.
@@ -30,6 +30,6 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
             lease = filelock.SoftFileLease(folder / ".lease", lease_duration=LEASE_SECONDS)
             held = lease.acquire(timeout=-1 if wait else 1.5 * LEASE_SECONDS)
     except filelock.Timeout:
-        raise UserError(f"Another process is working in {folder}: wait for it, or choose another --workdir.") from None
+        raise UserError(f"Another process is working in {folder}: wait for it, or choose another {flag}.") from None
     with held:
         yield

@@ -11,7 +11,7 @@ from mwrjax.detect.detector import Detector
 from mwrjax.messages import UserError, listed, notice
 from mwrjax.runs import folder as run_folder
 
-_CLEANING_ARRAYS = ("staleness", "reference", "low", "span")
+_CLEANING_ARRAYS = ("staleness", "reference", "low", "span", "steady")
 _USES = {"classify": "use it with mwrjax predict or inspect", "detect": "use it with mwrjax detect"}
 
 
@@ -26,6 +26,7 @@ def save_trained(folder: Path, model: object) -> None:
     elif isinstance(model, Detector):
         cleaning = dataclasses.asdict(model.cleaning)
         arrays = model.states | {"cleaning": {name: cleaning.pop(name) for name in _CLEANING_ARRAYS}}
+        arrays["cleaning"] = {name: array for name, array in arrays["cleaning"].items() if array is not None}
         facts = {name: getattr(model, name) for name in ("training_steps", "units", "threshold", "simulated", "period")}
         run_folder.save_model(folder, facts | {"cleaning": cleaning}, arrays)
 
@@ -54,7 +55,8 @@ def load_classifier(folder: Path) -> TrainedClassifier:
 def load_detector(folder: Path) -> Detector:
     config, facts, arrays = _opened(folder, "detect")
     cleaning = facts.pop("cleaning") | arrays.pop("cleaning")
-    return Detector(config, Cleaning(tuple(cleaning.pop("channels")), **cleaning), states=arrays, **facts)
+    cleaning = {name: tuple(value) if isinstance(value, list) else value for name, value in cleaning.items()}
+    return Detector(config, Cleaning(**cleaning), states=arrays, **facts)
 
 
 def load_trained(folder: Path) -> TrainedClassifier | Detector:

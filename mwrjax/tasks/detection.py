@@ -1,48 +1,23 @@
 """Running a detector over a file or a live stream, into an output folder."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-
-import pyarrow as pa
 
 from mwrjax.data import feeds, telemetry
 from mwrjax.data.account import collected_account, exit_status
 from mwrjax.data.options import ReadOptions
 from mwrjax.data.telemetry import Feed
-from mwrjax.data.text import STANDARD_INPUT
+from mwrjax.data.text import STANDARD_INPUT, ending_input_on_signal
 from mwrjax.detect import scoring
 from mwrjax.detect.detector import Detector
 from mwrjax.detect.scoring import Detection, event_columns
-from mwrjax.files import atomic, clear_results, csv_bytes, refuse_overwriting, result_folder, write_csv, write_json
-from mwrjax.messages import UserError, collected_notices, loss, notice
+from mwrjax.files import atomic, refuse_overwriting, result_folder, write_csv, write_json
+from mwrjax.messages import UserError, collected_notices, notice
+from mwrjax.runs.locks import locked
+from mwrjax.tasks.streaming import OUTPUTS, STATE, Stream
 from mwrjax.tasks.telemetry import known_faults
-
-OUTPUTS = ("scores.csv", "events.csv", "report.html", "summary.json")
-
-
-def _detect_live(
-    detector: Detector, feed: Feed, output: Path, announce: Callable[[bytes], object]
-) -> tuple[Detection, UserError | None]:
-    """Also returns the mistake that ended the stream, so that the rows before it keep their result."""
-    log, mistake = scoring.event_log(detector), None
-    arriving = telemetry.live_rows(feed, detector.cleaning.reference)
-    sound = (scoring.without_sentinels(rows, feed, detector) for rows in arriving)
-    clear_results(output, OUTPUTS, keep=True)
-    with (output / "scores.csv").open("wb", buffering=0) as growing:  # a stream cannot be read again: keep every row
-        try:
-            for index, (rows, scores) in enumerate(scoring.scored(detector, feed.clock, sound, log)):
-                columns = scoring.score_columns(detector, feed.clock, rows, scores)
-                growing.write(csv_bytes(columns, header=not index))
-                alarmed = pa.array(columns["alarm"] > 0)
-                alarms = {name: pa.array(column).filter(alarmed) for name, column in columns.items()}
-                announce(csv_bytes(alarms, header=not index))
-        except KeyboardInterrupt:  # the usual way to end a live stream
-            notice("Interrupted: the outputs cover the rows so far.")
-        except UserError as error:
-            loss(f"The stream was not read to its end. {(mistake := error)}")
-    feed.account.report()
-    return Detection(detector, feed.source, feed.clock, log.events, scoring.summary_of(detector, log)), mistake
 
 
 def _detect_stored(
@@ -52,6 +27,7 @@ def _detect_stored(
     faults = known_faults(rows, feed, events, options)
     with atomic(output / "scores.csv") as file:
         found = scoring.detect_rows(detector, feed, rows, faults, file.write)
+    write_csv(output / "events.csv", event_columns(detector, feed.clock, found.log.everything()))
     return dataclasses.replace(found, close_ups=scoring.close_ups(found, rows))
 
 
@@ -74,16 +50,22 @@ def detect_file(
     live, mistake = source == STANDARD_INPUT, None
     if live and (events or options.label_column):
         raise UserError("A live stream cannot be evaluated: drop --events and --label_column, or pass a file.")
-    with result_folder(output, (*(OUTPUTS[1:] if live else OUTPUTS), *more_outputs)) as staged:
+    cleaning, options = detector.cleaning, dataclasses.replace(options, skips_bad_rows=live)
+    with contextlib.ExitStack() as stack:
+        if live or (output / STATE).exists():
+            stack.enter_context(locked(output, flag="--output"))
+        stopped = stack.enter_context(ending_input_on_signal()) if live else None
+        staged = stack.enter_context(result_folder(output, OUTPUTS[2:] if live else (STATE, *OUTPUTS, *more_outputs)))
         with collected_notices() as notices, collected_account() as account:
-            feed = feeds.open_feed(source, options, detector.cleaning.channels, besides=events)
+            feed = feeds.open_feed(source, options, cleaning.channels, events, cleaning.units)
             refuse_overwriting([output / name for name in OUTPUTS], feed.files)
             if live:
-                found, mistake = _detect_live(detector, feed, output, announce)
+                found, mistake = Stream(detector, feed, output, announce).follow()
             else:
                 found = _detect_stored(detector, feed, staged, events, options)
+            if stopped and stopped.is_set():
+                notice("Interrupted: the outputs cover the rows so far, and the same command goes on from there.")
         found.summary.update(exit_status=exit_status(account), account=account, notices=notices)
-        write_csv(staged / "events.csv", event_columns(detector, feed.clock, found.events))
         write_json(staged / "summary.json", found.summary)
         found = dataclasses.replace(found, headline=report(staged, found))
     if mistake:

@@ -16,5 +16,6 @@ class Inputs:
     events: Path | None = None
     pretrained: Path | None = None
     continue_from: Path | None = None
+    stretch: tuple[tuple[str, str], ...] = ()  # the only part of `data` to use, as a row of an events table
     plugin: tuple[Path, ...] = ()
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)

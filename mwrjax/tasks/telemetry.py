@@ -14,8 +14,10 @@ from mwrjax.data.options import ReadOptions
 from mwrjax.data.telemetry import FAULTY, Feed, Rows, array_feed
 from mwrjax.detect.config import DetectorConfig
 from mwrjax.detect.datasets import Telemetry, TestRows
-from mwrjax.detect.evaluation import Fault, labelled_faults
-from mwrjax.messages import UserError
+from mwrjax.detect.evaluation import Fault, fault_rows, labelled_faults
+from mwrjax.detect.events import SENSOR_DOWN
+from mwrjax.messages import UserError, notice
+from mwrjax.runs.models import load_detector
 from mwrjax.tasks.inputs import Inputs
 
 _COLUMNS = {
@@ -24,6 +26,7 @@ _COLUMNS = {
     "start": ("start_time",),
     "stop": ("end", "stop_time", "end_time"),
     "channels": ("channel",),
+    "kind": (),
 }
 
 
@@ -36,8 +39,13 @@ def read_faults(path: Path, rows: Rows, channels: Sequence[str], options: ReadOp
         raise UserError(
             f"{path} is not an events table: it needs the columns start_row and stop_row, or start and stop."
         )
-    if not records:
-        return []
+    faults = [record for record in records if record.get("kind") != SENSOR_DOWN]
+    return _placed(faults, path, rows, channels, options) if faults else []
+
+
+def _placed(
+    records: Sequence[dict[str, str]], path: Path, rows: Rows, channels: Sequence[str], options: ReadOptions
+) -> list[Fault]:
     if "start_row" in records[0]:
         (starts, stops), key = (
             (tables.record_numbers(records, name, path, options) for name in ("start_row", "stop_row")),
@@ -90,24 +98,34 @@ def _from_dataset(config: DetectorConfig) -> Telemetry:
     return dataclasses.replace(healthy, simulated=config.dataset.entry.options["simulated"], test=test)
 
 
+def _healthy_part(data: Path, inputs: Inputs) -> Telemetry:
+    options, earlier = inputs.options, load_detector(inputs.continue_from) if inputs.continue_from else None
+    if inputs.test_data and options.label_column and not feeds.has_column(data, options, options.label_column):
+        options = dataclasses.replace(options, label_column="")  # healthy rows need no labels
+    channels, units = (earlier.cleaning.channels, earlier.cleaning.units) if earlier else ((), ())
+    healthy = Telemetry.of(feed := feeds.open_feed(data, options, channels, inputs.events, units))
+    if inputs.events and not inputs.test_data:
+        faulty = fault_rows(read_faults(inputs.events, healthy.rows, feed.channels, options), len(healthy.rows.times))
+        notice(f"{faulty.sum():,} training rows lie in the events of {inputs.events} and are left out.")
+        feed.account.leave_out(faulty.sum(), "it lies in a known fault")
+        healthy = healthy.without(faulty)
+    if inputs.stretch:
+        ((start, stop, _),) = _placed([dict(inputs.stretch)], data, healthy.rows, feed.channels, options)
+        feed.account.leave_out(len(healthy.rows.times) - (stop - start), "it lies outside the chosen stretch")
+        healthy = dataclasses.replace(healthy, rows=healthy.rows.take(slice(start, stop)))
+    return healthy
+
+
 def read_telemetry(config: DetectorConfig, inputs: Inputs) -> Telemetry:
     """The files of `inputs` or, without any, the data set of the `config`."""
-    if inputs.flaws or (inputs.events and not inputs.test_data):
-        raise UserError("--flaws is for classifiers, and --events describes --test_data: drop the flag.")
-    options = inputs.options
-    if inputs.data is None:
-        healthy = _from_dataset(config)
-    else:
-        unlabelled = (
-            inputs.test_data
-            and options.label_column
-            and not feeds.has_column(inputs.data, options, options.label_column)
-        )
-        own = dataclasses.replace(options, label_column="") if unlabelled else options  # healthy rows need no labels
-        healthy = Telemetry.of(feeds.open_feed(inputs.data, own, besides=inputs.events))
+    if inputs.flaws or (inputs.events and not (inputs.data or inputs.test_data)):
+        raise UserError("--flaws is for classifiers, and --events describes --test_data or --data: drop the flag.")
+    healthy = _healthy_part(inputs.data, inputs) if inputs.data else _from_dataset(config)
     if not inputs.test_data:
         return healthy
-    feed = feeds.open_feed(inputs.test_data, options, healthy.channels, besides=inputs.events)
+    feed = feeds.open_feed(inputs.test_data, inputs.options, healthy.channels, inputs.events, healthy.units)
     rows, _ = telemetry.load(feed, healthy.reference)
-    faults = known_faults(rows, feed, inputs.events, options)
+    if inputs.continue_from and not (earlier := load_detector(inputs.continue_from)).network:  # it keeps its cleaning
+        rows.values[:] += (healthy.reference - earlier.cleaning.reference).astype(np.float32)
+    faults = known_faults(rows, feed, inputs.events, inputs.options)
     return dataclasses.replace(healthy, test=TestRows(feed, rows, faults))

@@ -16,7 +16,7 @@ from mwrjax.data.options import ReadOptions
 from mwrjax.data.readers import spreadsheets
 from mwrjax.data.readers.layout import Layout, Row, find_delimiter, find_layout, is_remark, split_rows
 from mwrjax.data.readers.settings import stated_rate
-from mwrjax.data.table import Block, Table
+from mwrjax.data.table import Block, Table, skip_or_refuse
 from mwrjax.messages import UserError
 
 _REMARK = "a title, a setting or a remark"
@@ -102,7 +102,7 @@ def _is_note(row: Row, first_row: Row) -> bool:
 
 
 def _even_rows(
-    parts: Iterable[text.Parsed], delimiter: str, first_row: Row, source: str, account: Account
+    parts: Iterable[text.Parsed], delimiter: str, first_row: Row, source: str, account: Account, skips: bool
 ) -> Iterator[Block]:
     """A line of another width is an error, unless it is a remark or the cut-off end."""
     cut, width, done = "", len(first_row), 0
@@ -120,6 +120,8 @@ def _even_rows(
                 account.skip(bool(line.strip()), "empty")
             elif _is_note(row, first_row):
                 account.skip(1, _REMARK)
+            elif skips:
+                skip_or_refuse(str(refusal(line, done + above)), skips, account)
             elif above == count and len(row) < width and not cut:
                 cut = line
             else:
@@ -149,10 +151,9 @@ def text_table(path: Path, options: ReadOptions) -> Table:
     def read(account: Account) -> Iterator[Block]:
         blocks = unread.pop() if unread else text.head_of(text.text_blocks(path, options.encoding))[1]
         data = text.data_blocks(blocks, layout.start, (delimiter, layout.width) if layout.has_margin else None)
-        return _even_rows(
-            map(parse, data) if live else text.read_ahead(parse, data), delimiter, body[0], source, account
-        )
+        parts = map(parse, data) if live else text.read_ahead(parse, data)
+        return _even_rows(parts, delimiter, body[0], source, account, options.skips_bad_rows)
 
     table = _table_of(source, rows, layout, decimal, read)
-    table.live, table.first_line = live, layout.start + 1
+    table.live, table.first_line, table.skips_bad_rows = live, layout.start + 1, options.skips_bad_rows
     return table

@@ -1,0 +1,134 @@
+"""A detector as a service: it scores standard input, appends to its outputs, and resumes where it was stopped."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+from flax.traverse_util import flatten_dict
+
+from mwrjax.data import telemetry
+from mwrjax.data.arrivals import Arrivals
+from mwrjax.data.fingerprint import fingerprint
+from mwrjax.data.telemetry import Feed, Rows
+from mwrjax.detect import scoring
+from mwrjax.detect.detector import Detector, Scorer
+from mwrjax.detect.events import EventLog
+from mwrjax.detect.scoring import Detection
+from mwrjax.files import atomic, clear_results, csv_bytes, write_arrays
+from mwrjax.messages import UserError, loss, notice
+from mwrjax.runs.folder import read_arrays
+
+STATE = ".stream.npz"
+OUTPUTS = ("scores.csv", "events.csv", "report.html", "summary.json")
+
+_LAST_ROWS_BYTES = 1024  # scores.csv may end with two rows that were still waiting, which a restart scores again
+
+
+def _stored(output: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        arrays = read_arrays(output / STATE)
+    except (FileNotFoundError, UserError):
+        return {}, {}
+    return json.loads(arrays.pop("facts").tobytes()), arrays
+
+
+class Stream:
+    """A batch's scores are stored with its state before they are appended, so that a kill can come at any time."""
+
+    def __init__(self, detector: Detector, feed: Feed, output: Path, announce: Callable[[bytes], object]) -> None:
+        self.detector, self.feed, self.output, self.announce = detector, feed, output, announce
+        self.scorer, self.log = Scorer(detector, feed.long_form), EventLog.empty(len(feed.channels))
+        self.arrivals = Arrivals(detector.cleaning.longest_gap if feed.states_times else 2**64)
+        self.layout = [list(feed.channels), feed.clock, feed.long_form]
+        self.run = fingerprint([detector.threshold, detector.cleaning.reference, *jax.tree.leaves(detector.states)])
+        self.size, self.announced, self.opening, self.events = 0, False, list[Rows](), b""
+        facts, arrays = _stored(output)
+        if facts.get("layout") == self.layout:
+            self._resume(facts, arrays)
+        else:
+            clear_results(output, (STATE, *OUTPUTS), keep=True)
+
+    def _resume(self, facts: dict[str, Any], arrays: dict[str, Any]) -> None:
+        self.log, self.arrivals = EventLog.from_json(facts["log"]), Arrivals.from_json(facts["arrivals"])
+        notice(f"The stream in {self.output} resumes after its {self.log.rows:,} rows.")
+        if facts["run"] == self.run:
+            self.scorer.restore(arrays["scorer"])
+        else:
+            notice("Those were scored by another run, so this one starts its history afresh.")
+        scores, events, tail = self.output / "scores.csv", self.output / "events.csv", arrays["tail"].tobytes()
+        with scores.open("ab+") as file:
+            file.seek(facts["size"])
+            found = file.read(len(tail) + _LAST_ROWS_BYTES)
+            size = file.seek(0, os.SEEK_END)
+        if facts["size"] <= size < facts["size"] + len(tail) + _LAST_ROWS_BYTES and tail.startswith(found[: len(tail)]):
+            self.size = facts["size"]
+            self._append(tail)
+        elif size:  # edited by someone; an empty or absent one was rotated
+            clear_results(self.output, ["scores.csv"], keep=True)
+        if events.exists() and fingerprint([events.read_text()]) not in facts["events"]:
+            clear_results(self.output, ["events.csv"], keep=True)
+
+    def _append(self, scores: bytes) -> None:
+        with (self.output / "scores.csv").open("ab") as file:
+            file.truncate(self.size)
+            self.size += file.write(scores)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        facts = {"log": dataclasses.asdict(self.log), "arrivals": dataclasses.asdict(self.arrivals)}
+        return facts | {"layout": self.layout, "run": self.run, "size": self.size}, self.scorer.snapshot()
+
+    def _scores(self, batch: list[Rows]) -> tuple[bytes, bytes]:
+        """The lines of scores.csv, and those of them that are alarms."""
+        detector, feed, lines, alarms = self.detector, self.feed, b"", b""
+        for rows in batch:
+            rows = telemetry.relative(rows, detector.cleaning.reference)
+            if sum(len(part.times) for part in self.opening) <= scoring.CHECKED_ROWS:
+                self.opening.append(rows)
+                scoring.require_like_training(telemetry.joined(self.opening), feed, detector)
+            sound = scoring.without_sentinels(rows, feed, detector)
+            for part, scores in scoring.scored(self.scorer, feed.clock, sound, self.log):
+                columns = scoring.score_columns(detector, feed.clock, part, scores)
+                lines += csv_bytes(columns, header=not (self.size or lines))
+                alarmed = pa.array(columns["alarm"] > 0)
+                shown = {name: pa.array(column).filter(alarmed) for name, column in columns.items()}
+                alarms, self.announced = alarms + csv_bytes(shown, header=not self.announced), True
+        return lines, alarms
+
+    def _take(self, batch: list[Rows], provisional: tuple[dict[str, Any], dict[str, Any]] | None = None) -> None:
+        """After a `provisional` batch, that earlier snapshot is stored."""
+        lines, alarms = self._scores(batch)
+        events = csv_bytes(scoring.event_columns(self.detector, self.feed.clock, self.log.everything()))
+        facts, memory = provisional or self._snapshot()
+        facts["events"] = [fingerprint([text.decode()]) for text in (self.events, events)]
+        texts = {"facts": json.dumps(facts, default=lambda array: array.tolist()).encode(), "tail": lines}
+        arrays = {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
+        arrays["tail"] = arrays["tail"][:0] if provisional else arrays["tail"]
+        write_arrays(self.output / STATE, flatten_dict(arrays | {"scorer": memory}, sep="/"))
+        self._append(lines)
+        if events != self.events:
+            with atomic(self.output / "events.csv") as file:
+                file.write(events)
+        self.events = events
+        self.announce(alarms)
+
+    def follow(self) -> tuple[Detection, UserError | None]:
+        """Also returns the mistake that ended the stream, so that the rows before it keep their result."""
+        mistake, feed = None, self.feed
+        try:
+            for batch in self.arrivals.batches(feed):
+                self._take(batch)
+            before = self._snapshot()
+            self._take(self.arrivals.rest(feed), before)
+        except UserError as error:
+            loss(f"The stream was not read to its end. {(mistake := error)}")
+        feed.account.report()
+        summary = scoring.summary_of(self.scorer, self.log)
+        return Detection(self.detector, feed.source, feed.clock, self.log, summary), mistake

@@ -2,7 +2,7 @@
 
     python -m benchmarks.anomalies --data=DATA --yardsticks=YARDSTICKS --output=runs/anomalies
 
-Every second machine of a set, and the second half of GECCO's and the shearer's test rows, played no part in the design.
+A set's second half is every second machine or, with only one, the second half of its test rows.
 """
 
 import re
@@ -110,7 +110,9 @@ def scored(name: str, method: str, machine: Machine) -> Iterator[Scored]:
 
 def figures(tests: list[Scored]) -> dict[str, Any]:
     """Precision is a mean over the tests. The alarms are pooled."""
-    aside = tests[1::2] or [Scored(*(field[len(field) // 2 :] for field in tests[0]))]
+    halves = [tests[::2], tests[1::2]]
+    if len(tests) == 1:
+        halves = [[Scored(*parts)] for parts in zip(*(np.array_split(field, 2) for field in tests[0]), strict=True)]
     alarm, truth = (np.concatenate(fields) for fields in list(zip(*tests, strict=True))[1:])
     alarmed = [test.alarm[start:stop].any() for test in tests for start, stop in runs(test.truth)]
 
@@ -119,7 +121,8 @@ def figures(tests: list[Scored]) -> dict[str, Any]:
 
     return {
         "AP": mean(average_precision, tests),
-        "AP, kept aside": mean(average_precision, aside),
+        "AP, first half": mean(average_precision, halves[0]),
+        "AP, second half": mean(average_precision, halves[1]),
         "VUS-PR": mean(vus_pr, tests),
         "F1": round(float(2 * (alarm & truth).sum() / (alarm.sum() + truth.sum())), 3),
         "healthy rows in alarm": f"{alarm[~truth].mean():.1%}",

@@ -210,7 +210,7 @@ def test_a_live_stream_goes_on_after_a_bad_row(detector, tmp_path, monkeypatch):
     path = stream(monkeypatch, faulty().to_csv(index=False) + "300,1.2.3,4,5\n301,1,2,3\n")
     command("detect", 4, workdir=detector, input=path, output=tmp_path)
     assert "data row 301" in summary_of(tmp_path)["notices"][0]
-    assert pd.read_csv(tmp_path / "scores.csv").row.tolist() == [*range(300), 301]
+    assert pd.read_csv(tmp_path / "scores.csv").row.tolist() == list(range(301))
 
 
 @pytest.mark.parametrize("output", [".", "out"])

@@ -84,7 +84,7 @@ def test_heat_that_grows_with_the_square_of_a_current_is_no_fault():
     rows, reference = loaded(motor(5000, 0))
     alarms = []
     for squares_from in (4096, 0):
-        config = resolved("ccla", {"rowwise.squares_from": squares_from})
+        config = resolved("ccla", {"rowwise.name": "residual", "rowwise.squares_from": squares_from})
         fitted = fit(config, Telemetry(rows, tuple("abcd"), reference, False))
         alarms.append((Scorer(fitted)(loaded(motor(700, 1, surge=3), reference)[0]).score > fitted.threshold).any())
     assert alarms == [False, True]

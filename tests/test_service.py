@@ -190,7 +190,7 @@ def test_a_kill_between_the_state_and_the_scores_loses_nothing(run, tmp_path, mo
         if not alive:
             raise SystemExit
 
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(streaming.Stream, "_append", append)
         follow(run, tmp_path / "live", faulty())
     assert_same(follow(run, tmp_path / "live", faulty()), detect(run, tmp_path, faulty()))

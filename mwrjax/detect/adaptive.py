@@ -21,7 +21,7 @@ from mwrjax.signal.quality import runs
 State = dict[str, Any]
 
 _FOLDS = 5
-_FIRST_FORWARD_FOLD = 2  # earlier folds have too little past, and are scored by a fit to the others
+_FIRST_FORWARD_FOLD = 3  # earlier folds have too little past, and are scored by a fit to the others
 _CALL_STEPS = 2048
 _MEASURED_STEPS = 30_000
 _EXPOSED_STRETCHES = 300

@@ -15,9 +15,10 @@ from mwrjax.signal.trailing import Rows, delayed, trailing_means
 
 MODE_BITS = 3
 SWITCHING = 1 << MODE_BITS  # the mode of the steps just after a status has changed
-INSTANT, LEVEL = 2, 16  # the steps over which the present, and a level, are averaged
+INSTANT, LEVEL = 4, 16  # the steps over which the present, and a level, are averaged
 SHORTEST_SPREAD_SPAN = 8
 _SPREAD_FLOOR = 0.05  # keeps the log finite for a stuck channel
+_LASTING = 0.9  # with this share of a block in alarm, all of it and of the next block counts as in alarm
 _LARGEST_PULL = 3.0  # of one step on the reference, in standard deviations
 
 
@@ -115,11 +116,11 @@ class Tracker:
         )
         blame = jnp.expm1(evidence)
         weighted = (
-            (4, blame.max(1) + 0.5),  # the worst channel
-            (8, jnp.expm1(evidence.mean(1)) + 0.02),  # how many are off
-            (5, innovation.max(1) + 4),
-            (3, level.mean(1) + 0.05),
-            (3, instant.mean(1) + 0.05),
+            (6, blame.max(1) + 0.5),  # the worst channel
+            (2, jnp.expm1(evidence.mean(1)) + 0.02),  # how many are off
+            (8, innovation.mean(1) + 0.1),
+            (4, level.mean(1) + 0.05),
+            (2, instant.mean(1) + 0.05),
         )
         logarithm = sum(weight * jnp.log(square) for weight, square in weighted) / sum(pair[0] for pair in weighted)
         return jnp.exp(logarithm / 2), blame + level / 4
@@ -146,12 +147,13 @@ class Tracker:
         score, blame = self._judge(state, statistics, deviation, both.age)
         score = jnp.where(ready & ~block.unknown.all(1), score, jnp.nan)
 
-        # In an alarm only what is still at its reference keeps following, so that a lasting fault stays one.
-        pull = (residual.clip(-_LARGEST_PULL, _LARGEST_PULL) * trust**2).mean(1)
-        alarmed = (score > state["threshold"]).any()
-        held = (alarmed | track.alarmed) & (jnp.abs(pull) > state["wander"])
+        # A step in alarm moves only what is still at its reference, so that a lasting fault stays one.
+        alarms = score > state["threshold"]
+        alarmed, off = alarms.mean() > _LASTING, jnp.abs(new.mean(1)) > state["wander"]
+        held = (alarms | alarmed | track.alarmed)[None, :, None] & off[:, None]
+        pull = jnp.where(held, 0, residual.clip(-_LARGEST_PULL, _LARGEST_PULL) * trust**2).mean(1)
         rate = min(self.length / self.drift_steps, 1) if self.drift_steps else 0
-        reference = track.reference + jnp.where(held, 0, rate * pull * state["size"])
+        reference = track.reference + rate * pull * state["size"]
         figures = Figures(mode, new.swapaxes(0, 1), jnp.stack(statistics, axis=1))
         scored = score, self._named(state, blame, both, deviation)
         return Track(block, new, excess[self.length :], reference, alarmed), scored, figures

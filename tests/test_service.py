@@ -196,6 +196,12 @@ def test_a_kill_between_the_state_and_the_scores_loses_nothing(run, tmp_path, mo
     assert_same(follow(run, tmp_path / "live", faulty()), detect(run, tmp_path, faulty()))
 
 
+def test_scores_that_were_moved_away_start_a_new_file(run, tmp_path):
+    follow(run, tmp_path, faulty()[:300])
+    (tmp_path / "scores.csv").rename(tmp_path / "scores.1")
+    assert follow(run, tmp_path, faulty()[300:400]).scores.row.tolist() == list(range(300, 400))
+
+
 def test_other_rows_for_times_already_covered_are_a_loss(run, tmp_path):
     follow(run, tmp_path, pump(300, 2))
     assert len(follow(run, tmp_path, pump(300, 3), status=4).scores) == 300

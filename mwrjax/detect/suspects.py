@@ -10,7 +10,7 @@ _SEGMENTS = 30
 _USUAL_PEAK = 0.75  # a quantile of the segments' peaks: what recurs more often is the machine's way
 _RAISED = 0.9  # a quantile of the scores: a stretch reaches as far as the score stays above it
 _MOST_SHARE = 0.15
-_CALM = 3.0  # the most that a calm machine's usual peak is of its median score
+_CALM = 4.5  # the most that a calm machine's usual peak is of its median score
 _WILD = 20  # ranges of the channel's other readings
 
 

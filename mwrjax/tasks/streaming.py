@@ -44,7 +44,9 @@ class Stream:
     def __init__(self, detector: Detector, feed: Feed, output: Path, announce: Callable[[bytes], object]) -> None:
         self.detector, self.feed, self.output, self.announce = detector, feed, output, announce
         self.scorer, self.log = Scorer(detector, feed.long_form), EventLog.empty(len(feed.channels))
-        self.arrivals = Arrivals(detector.cleaning.longest_gap if feed.states_times else 2**64)
+        self.arrivals = Arrivals(
+            detector.cleaning.longest_gap if feed.states_times and detector.cleaning.timed else 2**64
+        )
         self.layout = [list(feed.channels), feed.clock, feed.long_form]
         self.run = fingerprint([detector.threshold, detector.cleaning.reference, *jax.tree.leaves(detector.states)])
         self.size, self.announced, self.opening, self.events = 0, False, list[Rows](), b""
@@ -83,7 +85,7 @@ class Stream:
 
     def _snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         facts = {"log": dataclasses.asdict(self.log), "arrivals": dataclasses.asdict(self.arrivals)}
-        return facts | {"layout": self.layout, "run": self.run, "size": self.size}, self.scorer.snapshot()
+        return facts | {"layout": self.layout, "run": self.run}, self.scorer.snapshot()
 
     def _scores(self, batch: list[Rows]) -> tuple[bytes, bytes]:
         """The lines of scores.csv, and those of them that are alarms."""
@@ -104,9 +106,12 @@ class Stream:
 
     def _take(self, batch: list[Rows], provisional: tuple[dict[str, Any], dict[str, Any]] | None = None) -> None:
         """After a `provisional` batch, that earlier snapshot is stored."""
+        scores = self.output / "scores.csv"
+        self.size = min(self.size, scores.stat().st_size if scores.exists() else 0)  # it may have been rotated
         lines, alarms = self._scores(batch)
         events = csv_bytes(scoring.event_columns(self.detector, self.feed.clock, self.log.everything()))
         facts, memory = provisional or self._snapshot()
+        facts["size"] = self.size
         facts["events"] = [fingerprint([text.decode()]) for text in (self.events, events)]
         texts = {"facts": json.dumps(facts, default=lambda array: array.tolist()).encode(), "tail": lines}
         arrays = {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
@@ -127,6 +132,8 @@ class Stream:
                 self._take(batch)
             before = self._snapshot()
             self._take(self.arrivals.rest(feed), before)
+        except KeyboardInterrupt:
+            notice("Interrupted at once: the outputs cover the rows up to the last whole batch.")
         except UserError as error:
             loss(f"The stream was not read to its end. {(mistake := error)}")
         feed.account.report()

@@ -63,7 +63,7 @@ class Adaptive(Regression):
         drift_steps: The time constant with which the reference follows a machine that is not in alarm; 0 fixes it.
     """
 
-    drift_steps: Count = 2048
+    drift_steps: Count = 4096
 
     scores_partial_steps = True
 

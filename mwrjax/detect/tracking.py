@@ -119,8 +119,8 @@ class Tracker:
             (6, blame.max(1) + 0.5),  # the worst channel
             (2, jnp.expm1(evidence.mean(1)) + 0.02),  # how many are off
             (8, innovation.mean(1) + 0.1),
-            (4, level.mean(1) + 0.05),
-            (2, instant.mean(1) + 0.05),
+            (3, level.mean(1) + 0.05),
+            (4, instant.mean(1) + 0.05),
         )
         logarithm = sum(weight * jnp.log(square) for weight, square in weighted) / sum(pair[0] for pair in weighted)
         return jnp.exp(logarithm / 2), blame + level / 4

@@ -44,7 +44,8 @@ class Arrivals:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Arrivals":
-        return cls(**stored | {name: [Rows(*map(np.array, row)) for row in stored[name]] for name in _WAITING})
+        rows: dict[str, Any] = {name: [Rows(*map(np.array, row)) for row in stored[name]] for name in _WAITING}
+        return cls(**stored | rows)
 
     def _unseen(self, feed: Feed) -> Iterator[Rows]:
         """Numbers the rows on from an earlier process, and drops those that a restarted sender repeats."""

@@ -126,9 +126,9 @@ class Cleaner:
         doubts = partial and not change_only
         self.believed = cleaning.steady if doubts and cleaning.steady is not None else cleaning.staleness
         count = len(cleaning.channels)
-        self.values = np.full((1, count), np.nan, np.float32)  # the last row, filled
-        self.seen = np.zeros((1, count), np.int64)  # when each channel last had a value
-        self.counts = np.full((1, len(cleaning.counters)), np.nan)  # the counters at the last step
+        self.values: np.ndarray = np.full((1, count), np.nan, np.float32)  # the last row, filled
+        self.seen: np.ndarray = np.zeros((1, count), np.int64)  # when each channel last had a value
+        self.counts: np.ndarray = np.full((1, len(cleaning.counters)), np.nan)  # the counters at the last step
         self.time, self.phase, self.age, self.sound = 0, 0, -1, False
         self.down: Bool[np.ndarray, "rows channels"] = np.zeros((0, count), bool)  # in the rows of the last call
         self.unknown = self.down  # down, or held for longer than can be believed

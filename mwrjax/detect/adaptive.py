@@ -241,10 +241,12 @@ class Adaptive(Regression):
         edges = np.linspace(0, len(steps.age), _FOLDS + 1).astype(int).tolist()
         z = (steps.values - state["mean"]) / state["spread"]
         grams = regression.fold_grams(z, steps.age, edges, self.lags, bool(self.squares_from))
-        whole, folds = sum(grams), []
+        whole, folds = np.sum(grams, axis=0), []
         for index, rows in enumerate(itertools.starmap(slice, itertools.pairwise(edges))):
             forward = index >= _FIRST_FORWARD_FOLD and not earlier
-            folds.append((rows, self._solved(state, sum(grams[:index]) if forward else whole - grams[index], earlier)))
+            folds.append(
+                (rows, self._solved(state, np.sum(grams[:index], axis=0) if forward else whole - grams[index], earlier))
+            )
 
         def settle(found: State) -> None:
             for name, value in found.items():

@@ -140,10 +140,10 @@ class Scorer:
     def restore(self, snapshot: dict[str, dict[str, np.ndarray]]) -> None:
         recent, memory = ([*snapshot.get(name, {}).values()] for name in ("recent", "memory"))
         self.recent, self.rowwise = Steps(*recent[:2]), (recent[2], recent[3])
-        fresh = self.memory
-        self.memory = (
-            (tuple(memory) or None) if fresh is None else jax.tree.unflatten(jax.tree.structure(fresh), memory)
-        )
+        if self.memory is not None:
+            self.memory = jax.tree.unflatten(jax.tree.structure(self.memory), memory)
+        elif memory:  # without a start to copy the structure from, it is an array or a tuple of them
+            self.memory = tuple(memory) if len(memory) > 1 else memory[0]
         for name, value in snapshot["cleaner"].items():
             setattr(self.cleaner, name, value[()])
 

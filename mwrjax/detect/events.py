@@ -64,14 +64,15 @@ class EventLog:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "EventLog":
         def event(fields: dict[str, Any]) -> Event:
-            return Event(**fields | {"blame": np.array(fields["blame"], float)})
+            return dataclasses.replace(Event(**fields), blame=np.array(fields["blame"], float))
 
-        lists = {name: list(map(event, stored[name])) for name in ("events", "failures")}
-        arrays = {name: np.array(stored[name]) for name in ("reported", "down")}
-        listed = {(failure.start, failure.blame.argmax()): failure for failure in lists["failures"]}
+        log = cls(**stored)
+        log.reported, log.down = np.array(log.reported), np.array(log.down)
+        log.events, log.failures = (list(map(event, stored[name])) for name in ("events", "failures"))
+        listed = {(failure.start, int(failure.blame.argmax())): failure for failure in log.failures}
         silences = {int(channel): event(fields) for channel, fields in stored["silences"].items()}
-        silences = {channel: listed.get((own.start, channel), own) for channel, own in silences.items()}
-        return cls(**stored | lists | arrays | {"silences": silences})
+        log.silences = {channel: listed.get((own.start, channel), own) for channel, own in silences.items()}
+        return log
 
     def everything(self) -> list[Event]:
         return sorted([*self.events, *self.failures], key=lambda event: (event.start, event.kind, event.blame.argmax()))

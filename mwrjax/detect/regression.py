@@ -53,7 +53,7 @@ def innovation_weights(
     channels, rows = len(counters), max(int(gram[-1, -1]), 1)
     used = np.append(np.resize(~counters, len(gram) - 1), True)
     weights, own = np.zeros((len(gram), channels)), gram[np.ix_(used, used)]
-    weights[np.ix_(used, ~counters)] = residual_weights(own, np.count_nonzero(~counters), rows, ridge)
+    weights[np.ix_(used, ~counters)] = residual_weights(own, int(np.count_nonzero(~counters)), rows, ridge)
     for counter in np.flatnonzero(counters):
         penalty = np.append(np.full(len(own) - 1, ridge), 0) + 1e-6 * rows
         weights[used, counter] = -np.linalg.solve(own + np.diag(penalty), gram[used, counter])

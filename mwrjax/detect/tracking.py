@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from mwrjax import runtime
 from mwrjax.detect.residual import NAMING_STEPS, shifted
@@ -23,27 +23,29 @@ _LARGEST_PULL = 3.0  # of one step on the reference, in standard deviations
 
 
 class Block(NamedTuple):
-    z: Rows  # standardised, with unknown values estimated
-    unknown: Bool[Array, "rows channels"]
-    age: Int[Array, "rows"]
+    """These three tuples hold host arrays between calls."""
+
+    z: Any  # steps x channels: standardised, with unknown values estimated
+    unknown: Any  # steps x channels
+    age: Any  # steps
 
 
 class Track(NamedTuple):
     """What a block leaves to the next."""
 
     before: Block
-    deviation: Float[Array, "views rows channels"]
-    excess: Rows  # of the squared innovation over its usual size
-    reference: Float[Array, "views channels"]
-    alarmed: Bool[Array, ""]
+    deviation: Any  # views x steps x channels
+    excess: Any  # steps x channels: of the squared innovation over its usual size
+    reference: Any  # views x channels
+    alarmed: Any
 
 
 class Figures(NamedTuple):
     """What calibration measures on healthy steps."""
 
-    mode: Int[Array, "rows"]
-    deviation: Float[Array, "rows views channels"]
-    statistics: Float[Array, "rows statistics channels"]
+    mode: Any  # steps
+    deviation: Any  # steps x views x channels
+    statistics: Any  # steps x statistics x channels
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -100,7 +102,7 @@ class Tracker:
     def _judge(self, state: PyTree, statistics: list[Rows], deviation: Array, age: Array) -> tuple[Array, Rows]:
         """A weighted geometric mean of how far off the two views are, each lately and at this instant.
 
-        The constants are what a healthy square hardly falls below, so that a quiet part cannot veto the others.
+        The weights were chosen on the sets of docs/anomalies.md. The constants keep a quiet part from vetoing the rest.
         """
         *squares, level = (
             ((value - centre[None]) / scale[None]) ** 2
@@ -110,7 +112,7 @@ class Tracker:
         logs = (
             jnp.log1p(jnp.maximum(mean, spreads.get(span, 0))) for span, mean in zip(self.spans, squares, strict=False)
         )
-        evidence = sum(logs) / len(self.spans)
+        evidence = functools.reduce(jnp.add, logs) / len(self.spans)
         innovation, instant = (
             trailing_means(view**2 * state["instant"][None], age, [INSTANT])[0][self.length :] for view in deviation
         )

@@ -150,7 +150,7 @@ def _headline(found: Detection) -> tuple[str, str]:
     if events:
         top = max(events, key=lambda event: event.peak_score)
         details.append(
-            f"The strongest lasts {_when(found, top)}, peaks at {top.peak_score / found.detector.threshold:.1f} times "
+            f"The strongest alarm lasts {_when(found, top)}, peaks at {top.peak_score / found.detector.threshold:.1f} times "
             f"the threshold, and points to {_named(found, top)}."
         )
     elif not losses:

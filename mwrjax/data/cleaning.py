@@ -131,13 +131,13 @@ class Cleaner:
         self.counts: np.ndarray = np.full((1, len(cleaning.counters)), np.nan)  # the counters at the last step
         self.time, self.phase, self.age, self.sound = 0, 0, -1, False
         self.down: Bool[np.ndarray, "rows channels"] = np.zeros((0, count), bool)  # in the rows of the last call
-        self.unknown = self.down  # down, or held for longer than can be believed
+        self.unknown: np.ndarray = self.down  # down, or held for longer than can be believed
 
     def _filled(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The held values, after the previous call's last row, and whether each new row can be used."""
         values, times = np.concatenate([self.values, rows.values]), np.append(self.time, rows.times)
         seen, sound = np.full_like(self.seen, times[-1]), np.ones(len(rows.times), bool)
-        self.down = self.unknown = np.zeros(rows.values.shape, bool)
+        self.down = self.unknown = np.zeros((len(sound), values.shape[1]), bool)
         if np.isfinite(rows.values).all():
             self.values, self.seen, before = values[-1:].copy(), seen, self.seen
             values[:1][np.isinf(values[:1]) | (times[0] - before > self.believed)] = np.nan

@@ -149,9 +149,10 @@ def _headline(found: Detection) -> tuple[str, str]:
     details += [f"{_named(found, event)} was down {_when(found, event)}." for event in found.log.failures[:1]]
     if events:
         top = max(events, key=lambda event: event.peak_score)
+        times = top.peak_score / found.detector.threshold
         details.append(
-            f"The strongest alarm lasts {_when(found, top)}, peaks at {top.peak_score / found.detector.threshold:.1f} times "
-            f"the threshold, and points to {_named(found, top)}."
+            f"The strongest alarm lasts {_when(found, top)}, peaks at {times:.1f} times the threshold, "
+            f"and points to {_named(found, top)}."
         )
     elif not losses:
         details.append("No score rose above the threshold.")

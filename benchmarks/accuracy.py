@@ -1,11 +1,12 @@
-"""Few-label accuracy of the bare configs beside MiniRocket, and the ablation of each ingredient.
+"""Few-label accuracy of the bare configs beside their cheap peers, and the ablation of each ingredient.
 
     python -m benchmarks.accuracy --data=DATA --yardsticks=YARDSTICKS --output=runs/accuracy
 
-Finished runs in the output folder are reused. On a GPU the seeds of a run are trained together.
+Each figure is a mean over draws of the labels. Finished runs in the output folder are reused.
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +15,31 @@ from absl import app, flags
 
 import mwrjax
 from benchmarks import timing
-from mwrjax import runtime
 from mwrjax.config.loading import resolved
 from mwrjax.files import read_json, write_arrays
 from mwrjax.studies.statistics import mean_and_spread
 from mwrjax.tasks.inputs import Inputs
 from mwrjax.tasks.train import train
 
-_DATA = flags.DEFINE_string("data", None, "The folder with cwru/ and ford_b/.", required=True)
+_DATA = flags.DEFINE_string("data", None, "The folder with cwru/, ford_b/, hydraulic/ and itsc/.", required=True)
 _YARDSTICKS = flags.DEFINE_string("yardsticks", None, "The folder with the simulated rope_*.npz.", required=True)
 _OUTPUT = flags.DEFINE_string("output", "runs/accuracy", "The folder for the runs and the table.")
-_RECIPES = flags.DEFINE_string("recipes", "", "A regular expression that a recipe's name must match.")
-_SETS = flags.DEFINE_string("sets", "", "A regular expression that a set's name must match.")
-_SEEDS = flags.DEFINE_integer("seeds", 3, "The number of seeds.")
-_STEPS = flags.DEFINE_integer("steps", None, "Fine-tuning steps in place of each recipe's own, for a cheaper ablation.")
+_RECIPES = flags.DEFINE_string("recipes", "^(ms_informer|peer)", "A regular expression for the recipes' names.")
+_SETS = flags.DEFINE_string("sets", "^(?!uneven).*k=", "A regular expression for the sets' names.")
+_DRAWS = flags.DEFINE_integer("draws", 3, "How many times the labels are drawn, each with a seed of its own.")
 
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "ms_informer": ("ms_informer", {}),
-    "MiniRocket": ("baseline:minirocket", {}),
+    "peer MiniRocket": ("baseline:minirocket", {}),
+    "peer QUANT": ("baseline:quant", {}),
+    "peer spectrum": ("baseline:spectrum", {}),
+    "peer peaks": ("baseline:peaks", {}),
     "cnn1d": ("cnn1d", {}),
     "no unlabelled data": ("ms_informer", {"selftrain.rounds": 0}),
-    "no spectral opinion": ("ms_informer", {"spectral.trust": 0.0}),
+    "no teachers": ("ms_informer", {"teachers.vote": False, "spectral.trust": 0.0, "spectral.augmentations": ()}),
     "no spectral augmentations": ("ms_informer", {"spectral.augmentations": ()}),
     "no propagation": ("ms_informer", {"selftrain.propagation": 0.0}),
     "background kept": ("ms_informer", {"signal.background": "keep"}),
-    "background always removed": ("ms_informer", {"signal.background": "remove"}),
     "no augmentation": ("ms_informer", {"finetune.augmentations": (), "spectral.augmentations": ()}),
     "no attention layers": ("ms_informer", {"model.layers": 0}),
     "with pre-training": ("ms_informer", {"pretrain.steps": 1000}),
@@ -58,23 +59,52 @@ def _mostly_one_class(source: Path, target: Path, common: int, k: int) -> Path:
     return target
 
 
-def data_sets(data: Path, yardsticks: Path, output: Path) -> dict[str, tuple[Inputs, int | None]]:
+def _hydraulic(data: Path, component: str, output: Path) -> Inputs:
+    """Every third block of ten cycles is the test."""
+    cycles = np.load(data / "hydraulic/cycles.npz")
+    x, (classes, y) = cycles["x"], np.unique(cycles[component], return_inverse=True)
+    tested, files = np.arange(len(y)) // 10 % 3 == 2, [output / f"{component}_{part}.npz" for part in ("train", "test")]
+    for file, rows in zip(files, (~tested, tested), strict=True):
+        write_arrays(file, {"x": x[rows], "y": y[rows], "classes": classes.astype(str)})
+    return Inputs(*files)
+
+
+def _itsc(data: Path, output: Path) -> Inputs:
+    """A file for each recording. Repetitions 3 and 4 are the test."""
+    stored, rows = np.load(data / "itsc/recordings.npz"), ["file,label,split,rate_hz"]
+    for index, (x, label, repetition) in enumerate(zip(stored["x"], stored["y"], stored["repetition"], strict=True)):
+        np.save(output / f"itsc_{index}.npy", x)
+        rows.append(f"itsc_{index}.npy,{stored['classes'][label]},{'test' if repetition > 2 else 'train'},1000")
+    (output / "itsc.csv").write_text("\n".join(rows))
+    return Inputs(output / "itsc.csv")
+
+
+def data_sets(data: Path, yardsticks: Path, output: Path) -> dict[str, Callable[[], tuple[Inputs, dict[str, Any]]]]:
+    """By name, what writes any files that a set needs, and gives its inputs and its config keys."""
+
     def rope(name: str, common: int | None = None) -> Inputs:
         source = yardsticks / f"rope_{name}_train.npz"
         train_file = source if common is None else _mostly_one_class(source, output / f"uneven_{name}.npz", common, 27)
         return Inputs(train_file, yardsticks / f"rope_{name}_test.npz")
 
+    def labels(k: int | None) -> dict[str, Any]:
+        return {"data.labels_per_class": k}
+
     cwru = Inputs(data / "cwru/manifest.csv")
     return {
-        "rope a, k=27": (rope("a"), 27),
-        "rope b, k=27": (rope("b"), 27),
-        "rope c, k=27": (rope("c"), 27),
-        "rope c, k=82": (rope("c"), 82),
-        "FordB, k=18": (Inputs(data / "ford_b/train.npz", data / "ford_b/test.npz"), 18),
-        "CWRU, k=1": (cwru, 1),
-        "uneven a, k=27": (rope("a", common=3), 27),
-        "uneven c, k=27": (rope("c", common=0), 27),
-        "CWRU, all labels": (cwru, None),
+        "ITSC, k=5": lambda: (_itsc(data, output), labels(5) | {"data.window": 200, "data.hop": 100}),
+        "cooler, k=10": lambda: (_hydraulic(data, "cooler", output), labels(10)),
+        "valve, k=10": lambda: (_hydraulic(data, "valve", output), labels(10)),
+        "pump, k=10": lambda: (_hydraulic(data, "pump", output), labels(10)),
+        "FordB, k=18": lambda: (Inputs(data / "ford_b/train.npz", data / "ford_b/test.npz"), labels(18)),
+        "CWRU, k=1": lambda: (cwru, labels(1)),
+        "CWRU, k=5": lambda: (cwru, labels(5)),
+        "rope a, k=27": lambda: (rope("a"), labels(27)),
+        "rope b, k=27": lambda: (rope("b"), labels(27)),
+        "rope c, k=27": lambda: (rope("c"), labels(27)),
+        "uneven a, k=27": lambda: (rope("a", common=3), labels(27)),
+        "uneven c, k=27": lambda: (rope("c", common=0), labels(27)),
+        "CWRU, all labels": lambda: (cwru, labels(None)),
     }
 
 
@@ -87,39 +117,31 @@ def _results(folder: Path, config: str, overrides: dict[str, Any], inputs: Input
 def main(_: list[str]) -> None:
     mwrjax.setup()
     output, rows = Path(_OUTPUT.value), []
+    output.mkdir(parents=True, exist_ok=True)
     sets = data_sets(Path(_DATA.value), Path(_YARDSTICKS.value), output)
-    for recipe in (name for name in RECIPES if re.search(_RECIPES.value, name)):
-        for name in (name for name in sets if re.search(_SETS.value, name)):
-            (config, overrides), (inputs, k) = RECIPES[recipe], sets[name]
-            overrides = overrides | ({"finetune.steps": _STEPS.value} if _STEPS.value else {})
-            together = not runtime.on_cpu() and "baseline" not in config
-            plans = [{"members": _SEEDS.value}] if together else [{"seed": seed} for seed in range(_SEEDS.value)]
-            folders = (
-                output / re.sub(r"\W+", "_", f"{recipe} {name} {_STEPS.value or ''} {index}")
-                for index in range(len(plans))
-            )
+    for name in (name for name in sets if re.search(_SETS.value, name)):
+        inputs, keys = sets[name]()
+        for recipe in (recipe for recipe in RECIPES if re.search(_RECIPES.value, recipe)):
+            config, overrides = RECIPES[recipe]
+            if recipe.startswith("peer") and name.startswith(("rope", "uneven")):  # where we take it off too
+                overrides = overrides | {"signal.background": "remove"}
             runs = [
-                _results(folder, config, overrides | plan | {"data.labels_per_class": k}, inputs)
-                for folder, plan in zip(folders, plans, strict=True)
-            ]
-            row = {
-                "recipe": recipe,
-                "set": name,
-                "accuracy %": mean_and_spread(
-                    [a for run in runs for a in run.get("member_accuracies", [run["test_accuracy"]])]
-                ),
-            }
-            if not together:  # these figures would be the ensemble's
-                row["worst class %"] = mean_and_spread(
-                    [min(each["recall"] for each in run["per_class"].values()) for run in runs]
+                _results(
+                    output / re.sub(r"\W+", "_", f"{recipe} {name} {draw}"),
+                    config,
+                    overrides | keys | {"seed": draw, "data.label_seed": draw},
+                    inputs,
                 )
-                row |= {
-                    "calibration error": max(run["calibration_error"] for run in runs),
-                    "longest run s": round(max(run["seconds"] for run in runs)),
-                }
+                for draw in range(_DRAWS.value)
+            ]
+            row: dict[str, Any] = {"set": name, "recipe": recipe}
+            row["accuracy %"] = mean_and_spread([run["test_accuracy"] for run in runs])
+            if "network_accuracy" in runs[0]:
+                row["network alone %"] = mean_and_spread([run["network_accuracy"] for run in runs])
+                row["calibration error"] = np.mean([run["calibration_error"] for run in runs])
             print(row, flush=True)
-            rows.append(row)
-    timing.write_results(output, "accuracy", f"Test accuracy, {_SEEDS.value} seeds", rows)
+            rows.append(row | {"longest run s": round(max(run["seconds"] for run in runs))})
+    timing.write_results(output, "accuracy", f"Test accuracy, {_DRAWS.value} draws of the labels", rows)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from mwrjax.classify import fitting, self_training
 from mwrjax.classify.familiarity import Familiarity
 from mwrjax.classify.trained import Signature, TrainedClassifier
 from mwrjax.config.loading import editable, resolved
+from mwrjax.data.sources import Source
+from mwrjax.data.windows import slice_windows
 from mwrjax.detect.network import build_network
 from mwrjax.ops.batching import cumulative, device_mesh, member, replicated
 from mwrjax.ops.inference import on_local_devices
@@ -118,7 +120,9 @@ def _classifier(case: Case, rng: np.random.Generator) -> Workload:
         trained = TrainedClassifier(
             config, signature, None, params, np.ones(shape[1], np.float32), familiarity, {}, True
         )
-        return Workload(lambda: trained.predict(x), 1, _inference_bytes, loss=None, optimizer=None, **shared)
+        windows = slice_windows([Source("x", x, [""] * len(x), continuous=False)], shape[0], shape[0], None)
+        windows = windows._replace(x=x)
+        return Workload(lambda: trained.predict(windows), 1, _inference_bytes, loss=None, optimizer=None, **shared)
 
     def drawn(windows: Tensor) -> tuple[Tensor, Tensor]:
         rows = torch.randint(_WINDOWS, (case.batch,), device=windows.device)

@@ -2,7 +2,7 @@
 
     mwrjax train --config=baseline:lstm --workdir=runs/lstm
 
-The networks run on the same loop as the main models. The classical classifiers and MiniRocket store no model.
+The networks run on the same loop as the main models. The classical classifiers and the peers store no model.
 """
 
 from ml_collections import ConfigDict
@@ -11,10 +11,11 @@ from mwrjax.config import defaults
 
 CLASSIFIERS = ("cnn", "lstm", "hcae", "relanet", "simclr")
 CLASSICAL = ("naive_bayes", "svm", "knn", "decision_tree", "discriminant", "ensemble")
+PEERS = ("minirocket", "quant", "spectrum", "quantiles", "peaks")
 MATRIX_NETWORKS = ("cnn_ae", "lstm_ae", "cnn_lstm_ae", "conv_lstm_ae")
 WINDOW_NETWORKS = ("donut", "cae_m", "amsl", "tranad")
 PROJECTIONS = ("pca", "mahalanobis", "nearest_neighbour", "isolation_forest")
-VARIANTS = (*CLASSIFIERS, *CLASSICAL, "minirocket", *MATRIX_NETWORKS, *WINDOW_NETWORKS, *PROJECTIONS)
+VARIANTS = (*CLASSIFIERS, *CLASSICAL, *PEERS, *MATRIX_NETWORKS, *WINDOW_NETWORKS, *PROJECTIONS)
 
 
 def classifier(name: str) -> ConfigDict:
@@ -37,7 +38,9 @@ def classifier(name: str) -> ConfigDict:
 
 def classical(name: str) -> ConfigDict:
     config = defaults.classical(name=name)
-    if name != "minirocket":  # the preprocessing of cnn1d:paper
+    if name == "peaks":
+        config.signal.background = "remove"
+    if name in CLASSICAL:  # the preprocessing of cnn1d:paper
         config.simulator.update(set="six", windows=2400)
         config.data.window = 1000
         config.signal.update(denoising="derivative", z_score=True)
@@ -61,4 +64,4 @@ def detector(name: str) -> ConfigDict:
 def get_config(variant: str = "cnn") -> ConfigDict:
     if variant in CLASSIFIERS:
         return classifier(variant)
-    return classical(variant) if variant in (*CLASSICAL, "minirocket") else detector(variant)
+    return classical(variant) if variant in (*CLASSICAL, *PEERS) else detector(variant)

@@ -29,7 +29,8 @@ from mwrjax.data.cleaning import cleaned
 from mwrjax.data.fingerprint import fingerprint
 from mwrjax.data.names import find_name
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.sources import Source
+from mwrjax.data.sources import Source, padded_source
+from mwrjax.data.windows import Windows
 from mwrjax.detect import scoring
 from mwrjax.detect.datasets import Telemetry
 from mwrjax.messages import UserError, notice
@@ -48,6 +49,7 @@ from mwrjax.training.hooks import History
 ArrayLike = Any  # whatever scikit-learn can validate: arrays, lists and DataFrames
 
 _FLOATS = [np.float64, np.float32]
+_SERIES = {"allow_nd": True, "dtype": _FLOATS, "ensure_all_finite": "allow-nan"}
 _RUN_ARGUMENTS = """
         config: A name as `--config` takes it, or a config from `load_config`.
         overrides: Values by config key. `set_params(finetune__batch=16)` adds to them, so that a search can too.
@@ -119,7 +121,10 @@ def _label_names(y: ArrayLike) -> np.ndarray:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
-    """`X` is windows x samples, or windows x samples x channels. A label of -1, "-1" or "" means unlabelled."""
+    """`X` is windows x samples, or windows x samples x channels. A label of -1, "-1" or "" means unlabelled.
+
+    Series of unequal length are padded at their ends with NaN.
+    """
 
     steps: int | None = None
     learning_rate: float | None = None
@@ -146,11 +151,14 @@ class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
         if X.ndim > 3 or len(labels or X) != len(X):
             raise UserError(f"X must be windows x samples (x channels), with a label for each. Its shape is {X.shape}.")
         limits.require_at_most(np.atleast_3d(X).shape[2], limits.CHANNELS, "Channels in X", "Keep fewer.")
-        return Source("X", np.atleast_3d(X), labels or [""] * len(X), continuous=False, **facts)
+        source = padded_source("X", np.atleast_3d(X), labels or [""] * len(X), **facts)
+        if not np.isfinite(source.samples).all():
+            raise UserError("X contains NaN or infinity. NaN may only pad the end of a shorter series.")
+        return source
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """On the windows `X` and their labels `y`, of which -1 means unlabelled."""
-        checks = {"allow_nd": True, "dtype": _FLOATS}, {"ensure_2d": False, "dtype": None}
+        checks = _SERIES, {"ensure_2d": False, "dtype": None}
         X, y = validate_data(self, self._in_order(X), y, validate_separately=checks)
         labels = _label_names(y := column_or_1d(y, warn=True))
         check_classification_targets(y[labels != ""])
@@ -166,13 +174,13 @@ class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
         self._columns = [find_name(name, self.model_.signature.classes, "y has no class") for name in names]
         return self
 
-    def _windows(self, X: ArrayLike) -> Float[np.ndarray, "windows length channels"]:
+    def _windows(self, X: ArrayLike) -> Windows:
         check_is_fitted(self)
-        source = self._source(validate_data(self, self._in_order(X), allow_nd=True, dtype=_FLOATS, reset=False))
+        source = self._source(validate_data(self, self._in_order(X), reset=False, **_SERIES))
         facts = self.model_.signature
         if source.samples.shape[2] != facts.channel_count:
             raise UserError(f"X has {source.samples.shape[2]} channel(s) where {facts.channel_count} are needed.")
-        return cut_windows([source], self.model_.config.signal, facts.window, 0, None).x
+        return cut_windows([source], self.model_.config.signal, facts.window, 0, None)
 
     def _prediction(self, X: ArrayLike) -> Prediction:
         windows = self._windows(X)
@@ -223,7 +231,7 @@ class _WindowClassifier(ClassifierMixin, TransformerMixin, _Run):
     def preprocess(self, X: ArrayLike) -> Float[np.ndarray, "windows length channels"]:
         """The windows `X` as the module is given them: denoised, scaled and without background, as in training."""
         windows = self._windows(X)
-        return map_rows(NetworkInput(self.model_.tones), self.model_.scale, windows, 8)
+        return map_rows(NetworkInput(self.model_.tones), self.model_.scale, windows.x, 8)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

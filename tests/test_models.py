@@ -15,7 +15,6 @@ from mwrjax.config.loading import resolved
 from mwrjax.data import telemetry
 from mwrjax.data.sources import window_source
 from mwrjax.data.telemetry import array_feed
-from mwrjax.data.windows import levelled
 from mwrjax.detect.datasets import Telemetry
 from mwrjax.detect.detector import Scorer
 from mwrjax.detect.fitting import fit as fit_detector
@@ -150,13 +149,13 @@ def test_a_classifier_learns_and_predicts_each_window_alone(name):
         [window_source("train", x, list(map(str, y)))], [window_source("test", x_test, list(map(str, y_test)))], config
     )
     trained = fit_classifier(config, parts)
-    whole = trained.predict(parts.test.x).probabilities
+    whole = trained.predict(parts.test).probabilities
     assert (whole.argmax(1) == y_test).mean() >= 0.9
     np.testing.assert_allclose(whole.sum(1), 1, atol=1e-5)
     for size in (1, 7, 32):
-        pieces = [trained.predict(parts.test.x[start : start + size]).probabilities for start in range(0, 101, size)]
+        pieces = [trained.predict(parts.test.take(slice(at, at + size))).probabilities for at in range(0, 101, size)]
         np.testing.assert_array_equal(np.concatenate(pieces), whole)
-    odd = trained.predict(levelled(np.stack([1000 * x[0], 0 * x[0], np.nan * x[0]])))
+    odd = trained.predict(trained.cut([window_source("odd", np.stack([1000 * x[0], 0 * x[0], np.nan * x[0]]))]))
     assert odd.unfamiliar.all()
     assert odd.probabilities.max() < 0.51
 

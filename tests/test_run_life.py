@@ -17,12 +17,10 @@ import pytest
 import mwrjax
 import mwrjax.models
 from mwrjax import runtime
-from mwrjax.classify import fitting, spectral
 from mwrjax.cli.main import run
 from mwrjax.cli.parsing import parse
 from mwrjax.components import settings
 from mwrjax.config.loading import load_config, resolved
-from mwrjax.data.simulate.rope import simulate_set
 from mwrjax.runs import locks
 from mwrjax.runs.logs import read_metrics
 from tests.conftest import command
@@ -214,15 +212,3 @@ def test_no_rounds_mean_no_unlabelled_windows_in_a_batch():
         return fitted.flax()[1]["params"]["head"]["Dense_0"]["kernel"]
 
     np.testing.assert_array_equal(weights(0.9), weights(0.0))
-
-
-@pytest.mark.parametrize("background", ["keep", "remove"])
-def test_the_signal_and_not_the_background_key_decides_on_the_spectral_opinion(background, monkeypatch):
-    asked, ((rope,), (x, y)) = [], (simulate_set("c", 28, 1024, 0), tones(28, 0))
-    monkeypatch.setattr(spectral, "advise", lambda judged, *_: asked.append(judged.x.shape[1]) or (None, ()))
-    monkeypatch.setattr(fitting.loop, "train", lambda stage, variables, *_: variables)
-    classifier = mwrjax.CNN1DClassifier(
-        "cnn1d:smoke", overrides={"signal.background": background, "spectral.trust": 0.8}
-    )
-    classifier.fit(rope.samples, np.array(rope.labels)).fit(x, y)
-    assert asked == [96]

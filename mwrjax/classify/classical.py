@@ -10,13 +10,18 @@ import numpy as np
 from jaxtyping import Float
 
 from mwrjax import runtime
+from mwrjax.classify.conditioning import NetworkInput, fit_scale
 from mwrjax.classify.config import WindowsConfig
+from mwrjax.classify.lessons import removes_background
 from mwrjax.classify.metrics import class_figures
 from mwrjax.classify.parts import Parts
+from mwrjax.classify.teachers import TEACHERS, teacher
 from mwrjax.components import Choice, Registry, Slot
 from mwrjax.data.sources import UNLABELLED
+from mwrjax.data.windows import Windows
 from mwrjax.messages import UserError, import_extra
 from mwrjax.ops import transforms
+from mwrjax.ops.inference import map_rows
 from mwrjax.signal.features import FEATURE_NAMES
 
 CLASSICAL = Registry("classical model")
@@ -38,9 +43,27 @@ def _on_features(path: str, **settings: Any) -> Callable[[int], Any]:
     return make
 
 
+def _from_aeon(module: str, name: str) -> Callable[[int], Any]:
+    return lambda seed: getattr(import_extra(f"aeon.classification.{module}", "benchmark"), name)(random_state=seed)
+
+
+def _discriminant(shrinkage: float) -> Callable[[int], Any]:
+    def make(_: int) -> Any:
+        from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+        return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
+
+    return make
+
+
+def _extra_trees(seed: int) -> Any:
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    return ExtraTreesClassifier(200, criterion="entropy", max_features=0.1, random_state=seed, n_jobs=runtime.cores())
+
+
 def _minirocket(seed: int) -> Any:
-    aeon = import_extra("aeon.classification.convolution_based", "benchmark")
-    return aeon.MiniRocketClassifier(random_state=seed, n_jobs=runtime.cores())
+    return _from_aeon("convolution_based", "MiniRocketClassifier")(seed).set_params(n_jobs=runtime.cores())
 
 
 # The settings of the 1D-CNN paper's section 4.3. It does not give the neighbour count; MATLAB's default is 1.
@@ -51,6 +74,10 @@ CLASSICAL.add("decision_tree", _on_features("tree.DecisionTreeClassifier", max_l
 CLASSICAL.add("discriminant", _on_features("discriminant_analysis.LinearDiscriminantAnalysis"))
 CLASSICAL.add("ensemble", _on_features("ensemble.BaggingClassifier", n_estimators=100))
 CLASSICAL.add("minirocket", _minirocket, reads_samples=True)
+CLASSICAL.add("quant", _from_aeon("interval_based", "QUANTClassifier"), reads_samples=True)
+CLASSICAL.add("spectrum", _discriminant(0.3), summary=True)
+CLASSICAL.add("quantiles", _extra_trees, summary=True)
+CLASSICAL.add("peaks", _discriminant(0.01), summary=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,18 +93,35 @@ class ClassicalConfig(WindowsConfig):
 
 
 class Fitted(NamedTuple):
-    model: Choice
+    inputs: "_Inputs"
     estimator: Any
     x: np.ndarray  # what it was fitted on
     y: np.ndarray
 
 
-def _inputs(model: Choice, x: Float[np.ndarray, "windows length channels"]) -> np.ndarray:
-    """The samples, channels first, or the ten features of each channel."""
-    x = x.transpose(0, 2, 1)
-    if model.entry.options.get("reads_samples"):
-        return x
-    return transforms.features(np.concatenate(x)).reshape(len(x), -1).astype(float)
+@dataclasses.dataclass(frozen=True)
+class _Inputs:
+    """What a `model` reads of windows: their samples, a teacher's summary, or the ten features of each channel."""
+
+    model: Choice
+    scale: Float[np.ndarray, "channels"]
+    tones: int | None  # of the background that is taken off; None keeps it, and the level too
+
+    @property
+    def are_ten_features(self) -> bool:
+        return not self.model.entry.options
+
+    def __call__(self, windows: Windows) -> np.ndarray:
+        x = windows.x
+        if self.tones is not None:
+            x = map_rows(NetworkInput(self.tones), self.scale, x, 8) * self.scale
+        elif not self.are_ten_features:
+            x = (x + windows.level[:, None]).astype(np.float32)
+        if self.are_ten_features:
+            return transforms.features(np.concatenate(x.transpose(0, 2, 1))).reshape(len(x), -1).astype(float)
+        if self.model.entry.options.get("summary"):
+            return teacher(self.model.name).features(x / self.scale, {})
+        return np.ascontiguousarray(x.transpose(0, 2, 1))
 
 
 def _decision_surface(estimator: Any, x: Float[np.ndarray, "windows features"], y: np.ndarray) -> dict[str, np.ndarray]:
@@ -106,9 +150,12 @@ def fit(config: ClassicalConfig, parts: Parts, *_: object) -> Fitted:
             "A classical classifier is only for comparison and needs test windows: give more labelled data."
         )
     train = parts.train.take(parts.train.y != UNLABELLED)
-    x = _inputs(config.model, train.x)
+    scale = fit_scale(parts.train.x)
+    removed = removes_background(parts, scale, config.signal, tuple(TEACHERS))
+    inputs = _Inputs(config.model, scale, config.signal.tones if removed else None)
+    x = inputs(train)
     with warnings.catch_warnings(action="ignore"):  # the duration is a constant feature
-        return Fitted(config.model, config.model.build()(config.seed).fit(x, train.y), x, train.y)
+        return Fitted(inputs, config.model.build()(config.seed).fit(x, train.y), x, train.y)
 
 
 def assess(fitted: Fitted, parts: Parts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -116,11 +163,12 @@ def assess(fitted: Fitted, parts: Parts) -> tuple[dict[str, Any], dict[str, np.n
     from sklearn.model_selection import cross_val_score
 
     assert parts.test is not None
-    (model, estimator, x, y), classes = fitted, parts.signature.classes
+    (inputs, estimator, x, y), classes = fitted, parts.signature.classes
     with warnings.catch_warnings(action="ignore"):
-        predicted = estimator.predict(_inputs(model, parts.test.x))
+        predicted = estimator.predict(inputs(parts.test))
         results = class_figures(np.eye(len(classes))[predicted], parts.test.y, classes) | parts.facts()
-        if x.ndim > 2:
+        results["background_removed"] = inputs.tones is not None
+        if not inputs.are_ten_features:
             return results, {}
         if (folds := min(_FOLDS, np.bincount(y).min())) > 1:
             results["cross_validation_accuracy"] = cross_val_score(estimator, x, y, cv=folds).mean()

@@ -13,7 +13,7 @@ from mwrjax.data.windows import Windows, from_records, into_records, levelled, r
 from mwrjax.ops.inference import map_rows
 from mwrjax.ops.transforms import note_fewer_levels
 from mwrjax.signal import wavelets
-from mwrjax.signal.background import background, event_share
+from mwrjax.signal.background import SHORTEST_WINDOW, background, event_share
 from mwrjax.signal.features import z_score
 
 Window = Float[Array, "length channels"]
@@ -87,9 +87,9 @@ class EventShare:
 
 
 def has_events(train: Windows, scale: Float[np.ndarray, "channels"], tones: int) -> bool:
-    """Whether some class is one short event on a background of `tones`. Otherwise the tones are the signal."""
+    """Whether some class looks like one short event on a background of `tones`."""
     labels = np.unique(train.y[train.y != UNLABELLED]).tolist() or [UNLABELLED]
     rows = [np.flatnonzero(train.y == label)[:_JUDGED_PER_CLASS] for label in labels]
     shares = map_rows(EventShare(tones), scale, train.x[np.concatenate(rows)], 8)
     by_class = np.split(shares, np.cumsum([len(part) for part in rows])[:-1])
-    return bool(train.x.shape[1] >= 128 and max(map(np.median, by_class)) > _EVENT_SHARE)
+    return bool(train.x.shape[1] >= SHORTEST_WINDOW and max(map(np.median, by_class)) > _EVENT_SHARE)

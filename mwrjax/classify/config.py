@@ -7,7 +7,22 @@ from mwrjax.classify.datasets import DATASETS
 from mwrjax.classify.encoders import ENCODERS
 from mwrjax.classify.losses import LOSSES
 from mwrjax.classify.objectives import OBJECTIVES
-from mwrjax.components import Choice, Count, Depth, Fraction, Positive, Rule, Share, Size, Sizes, Slot, Table, between
+from mwrjax.classify.teachers import TEACHERS
+from mwrjax.components import (
+    NOT_EMPTY,
+    Choice,
+    Count,
+    Depth,
+    Fraction,
+    Positive,
+    Rule,
+    Share,
+    Size,
+    Sizes,
+    Slot,
+    Table,
+    between,
+)
 from mwrjax.models import Classifier
 from mwrjax.ops.modules import Forward
 from mwrjax.signal import wavelets
@@ -25,8 +40,10 @@ class Data:
     Args:
         window: The samples in a window that is cut from a recording.
         hop: The samples from one window to the next; 0 is a whole window.
-        labels_per_class: Keeps only each class's first labels. Validation then comes out of those.
+        labels_per_class: Keeps only this many labels of each class. Validation then comes out of those.
         label_ratio: Keeps this share of each class's labels.
+        label_seed: Draws the labels that are kept. None keeps each class's first.
+        fold: Which group, or which of 1 / test_share folds, is the test, from 0. None is the last.
         split: auto, group, time, or the paper's random, which leaks between overlapping windows.
         test_share: Held out for the test, where the data names no test part.
         validation_share: Held out for validation.
@@ -40,6 +57,8 @@ class Data:
     hop: Count = 0
     labels_per_class: Annotated[int, between(1, 2**31 - 1)] | None = None
     label_ratio: Fraction = 1.0
+    label_seed: Count | None = None
+    fold: Count | None = None
     split: Literal["auto", "group", "time", "random"] = "auto"
     test_share: Share = 0.2
     validation_share: Share = 0.0
@@ -54,7 +73,7 @@ class Signal:
     """What happens to a signal before the network sees it.
 
     Args:
-        background: keep or remove each window's drift and tones. auto removes them if a class is one short event.
+        background: keep or remove each window's drift and tones. auto lets the labels decide.
         tones: The sinusoids in the background.
         denoising: none, or what is kept of wavelet denoising: denoised, residual or derivative.
         wavelet: A wavelet of PyWavelets.
@@ -139,12 +158,25 @@ class SelfTrain:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spectral:
-    """A second opinion from the spectrum, for steady signals such as vibration.
+class Teachers:
+    """Cheap classifiers that are weighted by cross-validation on the labels.
 
     Args:
-        trust: Its weight in each pseudo-label.
-        augmentations: Join those of fine-tuning, if the classes' spectra survive them.
+        names: Those that are tried.
+        vote: They share the prediction with the network. False leaves it to the network alone.
+    """
+
+    names: Annotated[tuple[Annotated[str, TEACHERS], ...], NOT_EMPTY] = tuple(TEACHERS)
+    vote: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Spectral:
+    """What the spectrum and the other teachers add to the network's training.
+
+    Args:
+        trust: Their largest weight in a pseudo-label.
+        augmentations: Join those of fine-tuning where the spectrum tells the classes apart, if the classes survive.
     """
 
     trust: Annotated[float, between(0, 1)] = 0.0
@@ -192,11 +224,16 @@ class ClassifierConfig(WindowsConfig, NetworkConfig):
     pretrain: Pretrain
     finetune: Finetune
     selftrain: SelfTrain
+    teachers: Teachers
     spectral: Spectral
 
     @property
     def learns_classes(self) -> bool:
         return bool(self.finetune.total_steps(1))
+
+    @property
+    def is_taught(self) -> bool:
+        return self.learns_classes and bool(self.teachers.vote or self.spectral.trust or self.spectral.augmentations)
 
     @property
     def seeds(self) -> range:

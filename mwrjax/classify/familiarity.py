@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 _REFERENCES = 1024
 _MARGIN = 2.0  # times the distance that 99% of training windows keep to their nearest reference
+_LEAST_POWER_IN_BAND = 0.5
 _LEAST_REACH = 1.0  # a root-mean-square difference of log power: a factor of 1.65 in amplitude
 
 
@@ -20,6 +21,18 @@ class Familiarity(NamedTuple):
 
     def covers(self, levels: Float[Array, "levels"]) -> Bool[Array, ""]:
         return jnp.min(jnp.mean((self.references.T - levels[:, None]) ** 2, axis=0)) <= self.reach**2
+
+    def covers_below(self, levels: Float[Array, "bands channels"], band: Float[Array, ""]) -> Bool[Array, ""]:
+        """In the octaves that lie within this share of the Nyquist frequency, which is all that a slower recording has.
+
+        A reference with most of its power above them is no evidence, since its class would not be recognised.
+        """
+        references = self.references.reshape(-1, *levels.shape)
+        present = (0.5 ** jnp.arange(len(levels)) <= 1.05 * band)[None, :, None]
+        distances = jnp.sum(present * (references - levels[None]) ** 2, (1, 2)) / (present.sum() * levels.shape[1])
+        power = jnp.exp(references)
+        comparable = jnp.sum(present * power, (1, 2)) >= _LEAST_POWER_IN_BAND * power.sum((1, 2))
+        return jnp.any(comparable & (distances <= self.reach**2))
 
 
 def fit_familiarity(levels: Float[np.ndarray, "windows levels"], labels: Int[np.ndarray, "windows"]) -> Familiarity:

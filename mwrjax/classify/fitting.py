@@ -1,4 +1,4 @@
-"""The classifier's recipe: pre-training, then fine-tuning in rounds of self-training."""
+"""The classifier's recipe: cross-validated teachers, pre-training, then fine-tuning in rounds of self-training."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from mwrjax.classify import self_training, spectral
-from mwrjax.classify.conditioning import NetworkInput, fit_scale, has_events
+from mwrjax.classify import self_training
+from mwrjax.classify.conditioning import NetworkInput, fit_scale
 from mwrjax.classify.config import ClassifierConfig
 from mwrjax.classify.familiarity import fit_familiarity
+from mwrjax.classify.lessons import Lessons, Logits, removes_background, survey
 from mwrjax.classify.parts import Parts
 from mwrjax.classify.self_training import Guesses
 from mwrjax.classify.stages import OBJECTIVE, PretrainingLoss, SupervisedLoss
@@ -47,16 +48,24 @@ def pretrain_stage(config: ClassifierConfig, forward: Forward, rows: int) -> loo
 
 
 def finetune_stages(
-    config: ClassifierConfig, forward: Forward, labelled: int, unlabelled: int, augmentations: tuple[str, ...] = ()
+    config: ClassifierConfig,
+    forward: Forward,
+    labelled: int,
+    unlabelled: int,
+    augmentations: tuple[str, ...] | None = None,
+    withholds: bool = False,
 ) -> list[loop.Stage]:
-    """The rounds, for these counts of `labelled` and `unlabelled` windows, with any further `augmentations`."""
+    """The rounds, for these counts of `labelled` and `unlabelled` windows, with any other `augmentations`.
+
+    A training that `withholds` labels at first has at least two.
+    """
     settings, batching = config.finetune, Batching(config.cpu_chunk, forward.batched)
     steps, frozen = settings.total_steps(labelled), ("encoder",) * settings.freeze_encoder
-    rounds = min(1 + config.selftrain.rounds if unlabelled else 1, steps)
-    augmentations = settings.augmentations + augmentations
+    later = [f"selftrain_{index + 1}" for index in range(config.selftrain.rounds if unlabelled else 0)]
+    names = ["finetune", *(later or ["all_labels"] * withholds)][:steps]
+    augmentations = settings.augmentations if augmentations is None else augmentations
     loss = SupervisedLoss(forward, settings.loss.build(), config.augmenter, augmentations, settings.batch, not frozen)
-    names = ["finetune", *(f"selftrain_{index}" for index in range(1, rounds))][:rounds]
-    return [settings.stage(name, loss, steps // rounds, labelled, batching, frozen) for name in names]
+    return [settings.stage(name, loss, steps // len(names), labelled, batching, frozen) for name in names]
 
 
 def _pretrain(
@@ -81,48 +90,58 @@ def _finetune(
     train: Windows,
     validation: Windows | None,
     hooks: Sequence[Hook],
-    steady: bool,
-) -> Variables:
-    """`train` and `validation` hold network inputs."""
+    lessons: Lessons | None,
+) -> tuple[Variables, Logits | None]:
+    """`train` and `validation` hold network inputs. Also gives the last logits for labels that were still withheld."""
+    # More short windows than long ones fit in the cache.
+    config = dataclasses.replace(config, cpu_chunk=config.cpu_chunk * max(1024 // train.x.shape[1], 1))
     ensemble, plan, classes = Ensemble(forward), config.selftrain, forward.module.classes
     chunks = config.predict_chunks(train.x.shape[1])
     pool, anchors = self_training.pool_and_anchors(train.y)
-    judged, unlabelled = train.take(np.concatenate([pool, anchors])), int(np.count_nonzero(train.y == UNLABELLED))
-    opinion, augmentations = (
-        spectral.advise(judged, classes, config.spectral, config.augmenter) if steady else (None, ())
-    )
-    stages = finetune_stages(config, forward, len(train.y) - unlabelled, unlabelled, augmentations)
+    judged, unlabelled = np.concatenate([pool, anchors]), int(np.count_nonzero(train.y == UNLABELLED))
+    withheld = lessons.withheld if lessons else np.zeros(len(train.y), bool)
+    counts = len(train.y) - unlabelled, unlabelled
+    stages = finetune_stages(config, forward, *counts, lessons.augmentations if lessons else None, bool(withheld.any()))
+    blind = 2 * len(stages) // 3 if withheld.any() else 0  # the rounds without the withheld labels
+    self_trains = bool(plan.rounds and unlabelled and len(stages) > 1)
+    opinions = lessons.opinions(pool) if lessons and self_trains and config.spectral.trust else None
 
     def validate(variables: Variables) -> Float[np.ndarray, "members"]:
         assert validation is not None
         logits = map_rows(ensemble, variables, validation.x, *chunks)[0]
         return np.mean(np.logaddexp.reduce(logits, axis=-1) - logits[np.arange(len(logits)), :, validation.y], axis=0)
 
-    def guesses(index: int, variables: Variables) -> Iterator[Guesses | None]:
+    def guesses(index: int, variables: Variables, y: np.ndarray, tested: Logits | None) -> Iterator[Guesses | None]:
         """For each member."""
-        if index == 0:  # without rounds to come, the pool serves the encoder's own loss, if it has one
-            share = 0 if plan.rounds else min(plan.share, unlabelled / len(train.y))
+        if (
+            index == 0 or not self_trains
+        ):  # without self-training, the pool serves the encoder's own loss, if it has one
+            share = 0 if plan.rounds else min(plan.share, unlabelled / len(y))
             serves = share and jax.eval_shape(forward.__call__, member(variables), train.x[0]).penalty is not None
             yield from [Guesses(pool, None, share) if serves else None] * config.members
             return
         kept = np.linspace(plan.last_kept, plan.first_kept, len(stages) - 1)[-index]
-        logits, embeddings = map_rows(ensemble, variables, judged.x, *chunks)
+        logits, embeddings = map_rows(ensemble, variables, train.x[judged], *chunks)
         for each in range(config.members):
             belief = self_training.softmax(logits[:, each])
-            belief = self_training.propagated(belief, embeddings[:, each], judged.y, plan.propagation)
-            if opinion is not None:
-                belief += config.spectral.trust * (opinion - belief)
-            yield self_training.pseudo_labels(pool, belief[: len(pool)], kept, plan.share)
+            belief = self_training.propagated(belief, embeddings[:, each], y[judged], plan.propagation)[: len(pool)]
+            if lessons and opinions:
+                own = 0 if tested is None else lessons.standing(tested[:, each], errors=0)[0]
+                belief += min(config.spectral.trust, 1 - own) * (opinions[index >= blind] - belief)
+            yield self_training.pseudo_labels(pool, belief, kept, plan.share)
 
-    data = {"x": padded_rows(train.x)}
+    data, tested = {"x": padded_rows(train.x)}, None
     hooks = [EarlyStopping(validate, config.finetune.patience), *hooks] if validation else hooks
     for index, stage in enumerate(stages):
-        guessed = list(guesses(index, variables))
-        own = stacked([self_training.round_data(train.y, classes, config.finetune.balanced, each) for each in guessed])
-        counts = [len(each.rows) if each and index else 0 for each in guessed]
-        facts = {"pseudo_labels": float(np.mean(counts))} if len(stages) > 1 else {}
+        y = np.where(withheld & (index < blind), UNLABELLED, train.y)
+        guessed = list(guesses(index, variables, y, tested))
+        own = stacked([self_training.round_data(y, classes, config.finetune.balanced, each) for each in guessed])
+        sizes = [len(each.rows) if each and index else 0 for each in guessed]
+        facts = {"pseudo_labels": float(np.mean(sizes))} if self_trains else {}
         variables = loop.train(stage, variables, config.seeds, data, own, hooks, facts)
-    return variables
+        if lessons and index < blind:
+            tested = map_rows(ensemble, variables, train.x[lessons.test_rows], *chunks)[0]
+    return variables, tested
 
 
 def _inherited(variables: Variables, start: Start, parts: Parts) -> Variables:
@@ -165,10 +184,14 @@ def fit(
     further = start.run if start and start.further else None  # its weights expect its own preprocessing
 
     scale = further.scale if further else fit_scale(train.x)
-    matters = signal.background == "auto" or config.spectral.trust or config.spectral.augmentations
-    steady = not (matters and has_events(train, scale, signal.tones))
-    tones = signal.tones if signal.background == "remove" or (signal.background == "auto" and not steady) else None
-    tones = further.tones if further and further.config.signal == signal else tones
+    if further and further.config.signal == signal:
+        signal = dataclasses.replace(signal, background="keep" if further.tones is None else "remove")
+    lessons = Lessons.plan(survey(parts, scale, signal, config.teachers.names), config) if config.is_taught else None
+    if lessons:
+        removed = lessons.survey.removed
+    else:
+        removed = removes_background(parts, scale, signal, config.teachers.names * config.learns_classes)
+    tones = signal.tones if removed else None
 
     def inputs(windows: Windows) -> Windows:
         return windows._replace(x=map_rows(NetworkInput(tones), scale, windows.x, 8))
@@ -176,10 +199,16 @@ def fit(
     prepared = inputs(train)
     if config.pretrain.total_steps(len(train.x)) and (not start or (further and not further.finetuned)):
         variables = _pretrain(config, forward, variables, prepared.x, hooks)
+    vote, findings = further.vote if further and not config.learns_classes else None, None
     if config.learns_classes:
         validation = parts.validation and inputs(parts.validation)
-        variables = _finetune(config, forward, variables, prepared, validation, hooks, steady)
+        variables, tested = _finetune(config, forward, variables, prepared, validation, hooks, lessons)
+        if lessons:
+            vote = lessons.vote(tested, config.members) if config.teachers.vote else None
+            findings = lessons.findings(tested, vote)
     familiarity = fit_familiarity(map_rows(_scaled_levels, scale, train.x, 8), train.y)
     calibration = calibrate(parts.raw_train, classes)
     finetuned = config.learns_classes or bool(further and further.finetuned)
-    return TrainedClassifier(config, parts.signature, tones, variables, scale, familiarity, calibration, finetuned)
+    return TrainedClassifier(
+        config, parts.signature, tones, variables, scale, familiarity, calibration, finetuned, vote, findings
+    )

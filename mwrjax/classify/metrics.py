@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from mwrjax.classify.intervals import beats_chance
 from mwrjax.classify.parts import Parts
+from mwrjax.classify.self_training import softmax
 from mwrjax.classify.trained import TrainedClassifier
 from mwrjax.components import Registry
 from mwrjax.data.windows import Windows
@@ -58,6 +60,7 @@ def class_figures(probabilities: Probabilities, truth: Labels, classes: Sequence
     confusion = _confusion(probabilities, truth)
     by_class = _by_class(confusion) | {"windows": confusion.sum(1)}
     return {name: float(entry.maker(probabilities, truth)) for name, entry in METRICS.items()} | {
+        "no_better_than_chance": len(set(truth)) > 1 and not beats_chance(probabilities.argmax(1), truth),
         "own_metrics": [name for name, entry in METRICS.items() if entry.source],
         "per_class": {name: {key: by_class[key][i].item() for key in by_class} for i, name in enumerate(classes)},
         "confusion_matrix": confusion.tolist(),
@@ -66,14 +69,17 @@ def class_figures(probabilities: Probabilities, truth: Labels, classes: Sequence
 
 def assess_windows(trained: TrainedClassifier, shown: Windows, tested: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """The figures of `trained` on the `shown` windows if they are `tested`, and the evidence that a report draws."""
-    prediction = trained.predict(shown.x)
+    prediction = trained.predict(shown)
     results: dict[str, Any] = {"test_accuracy": None}
+    rows = np.random.default_rng(0).permutation(len(shown.y))[:_EMBEDDED_WINDOWS]
+    evidence = {"embedding": prediction.embedding[rows], "embedded_labels": shown.y[rows]}
     if tested and trained.finetuned:
         results = class_figures(prediction.probabilities, shown.y, trained.signature.classes)
         results["unfamiliar_share"] = prediction.unfamiliar.mean()
         results["member_accuracies"] = (prediction.by_member.argmax(2) == shown.y[:, None]).mean(0)
-    rows = np.random.default_rng(0).permutation(len(shown.y))[:_EMBEDDED_WINDOWS]
-    evidence = {"embedding": prediction.embedding[rows], "embedded_labels": shown.y[rows]}
+        results["network_accuracy"] = np.mean(softmax(prediction.logits).mean(1).argmax(1) == shown.y)
+        evidence["confidence"] = prediction.probabilities.max(1)
+        evidence["right"] = prediction.probabilities.argmax(1) == shown.y
     return results | {"background_removed": trained.tones is not None}, evidence
 
 
@@ -83,4 +89,6 @@ def assess(trained: TrainedClassifier, parts: Parts) -> tuple[dict[str, Any], di
     shown = parts.test or train.take(np.arange(len(train.y))[:: -(-len(train.y) // _EMBEDDED_WINDOWS)])
     results, evidence = assess_windows(trained, shown, bool(parts.test))
     labels, firsts = (found[: _SHOWN_CLASSES + 1] for found in np.unique(train.y, return_index=True))
-    return results | parts.facts(), evidence | {"examples": train.x[firsts], "example_labels": labels}
+    figures, held_out = trained.findings or ({}, {})
+    evidence = held_out | evidence | {"examples": train.x[firsts], "example_labels": labels}
+    return figures | results | parts.facts(), evidence

@@ -34,7 +34,12 @@ class Parts:
     test: Windows | None
     split: str  # in words
     raw_train: Windows  # without denoising or z-scoring
+    groups: dict[str, str]  # of the training recordings, by name
     test_flaws: int | None = None  # the test windows that show a flaw, where the data is marked passes
+
+    def origins(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each training window's group, and its recording."""
+        return np.array([self.groups[name] or name for name in self.train.source]), self.train.source
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -110,11 +115,11 @@ def require_known_classes(sources: Sequence[Source], classes: Sequence[str]) -> 
         )
 
 
-def _random_parts(windows: Windows, shares: Sequence[float]) -> list[Windows]:
-    """The paper's split: what stays, then one part for each share."""
+def _random_parts(windows: Windows, shares: Sequence[float], fold: int | None) -> list[Windows]:
+    """The paper's split: what stays, then one part for each share. The first is this `fold`."""
     windows, held = windows.take(np.random.default_rng(0).permutation(len(windows.y))), []
     for share in shares:
-        chosen = splits.last_of_each_class(windows.y, share)
+        chosen = splits.held_of_each_class(windows.y, share, None if held else fold)
         held.append(windows.take(chosen))
         windows = windows.take(~chosen)
     return [windows, *held]
@@ -152,20 +157,23 @@ def make_parts(
     test_share = 0 if given or not signature.classes else data.test_share
     validation_share = 0 if named["validation"] or from_labels or not signature.classes else data.validation_share
     validation_share /= 1 - (0 if given else data.test_share)
+    if data.fold is not None and not test_share:
+        reason = "the data names its own" if given else "none is held out"
+        raise UserError(f"data.fold chooses the test part, but {reason}: drop the key, or let mwrjax split the data.")
     method = splits.method_for(named["train"], data.split, signature.window)
     if method != "random":
-        for part, share in (("test", test_share), ("validation", validation_share)):
-            named["train"], held = splits.hold_out(named["train"], share, method, signature.window)
+        for part, share, fold in (("test", test_share, data.fold), ("validation", validation_share, None)):
+            named["train"], held = splits.hold_out(named["train"], share, method, signature.window, fold)
             named[part] += held
     train, validation, test = cut("train"), None if from_labels else cut("validation"), cut("test")
     if train is None or not len(train.y):
         raise UserError("Every training window is flat or has missing samples: check the sensor and the channel.")
     if method == "random":
-        train, random_test, random_validation = _random_parts(train, (test_share, validation_share))
+        train, random_test, random_validation = _random_parts(train, (test_share, validation_share), data.fold)
         validation, test = validation or random_validation, test or random_test
 
-    train = train._replace(y=splits.first_labels(train.y, data.labels_per_class, data.label_ratio))
-    if from_labels and (chosen := splits.last_of_each_class(train.y, data.validation_share)).any():
+    train = train._replace(y=splits.few_labels(train.y, data.labels_per_class, data.label_ratio, data.label_seed))
+    if from_labels and (chosen := splits.held_of_each_class(train.y, data.validation_share)).any():
         train, validation = train.take(~chosen), train.take(chosen)
     if config.learns_classes:
         _require_classes(signature, train)
@@ -180,4 +188,6 @@ def make_parts(
     if config.signal.cleans:
         plain = dataclasses.replace(config, signal=Signal())
         raw = make_parts(sources, test_sources, plain, simulated).train
-    return Parts(signature, train, validation, test, _HOW_SPLIT["given" if given else method], raw)
+    split = _HOW_SPLIT["given" if given else method]
+    split = split if data.fold is None else f"{split.removesuffix(', the last for testing')}, fold {data.fold}"
+    return Parts(signature, train, validation, test, split, raw, {each.name: each.group for each in named["train"]})

@@ -11,7 +11,8 @@ from mwrjax.ops.batching import cumulative, padded_rows
 Probabilities = Float[np.ndarray, "windows classes"]
 
 _MOST_PSEUDO_LABELS = 8192  # the neighbour search is quadratic in this
-_ANCHORS_PER_CLASS = 256
+_MOST_ANCHORS = 2048
+_LEAST_ANCHORS = 4  # of a class
 _NEIGHBOURS = 12
 _PROPAGATION_STEPS = 12
 _SHARPENING = 4
@@ -25,17 +26,23 @@ class Guesses(NamedTuple):
     share: float  # of each batch, at most
 
 
-def pool_and_anchors(y: Int[np.ndarray, "windows"]) -> tuple[Int[np.ndarray, "pool"], Int[np.ndarray, "anchors"]]:
-    """A bounded number of unlabelled windows, evenly spread, and of each class's labelled ones."""
-    unlabelled = np.flatnonzero(y == UNLABELLED)
+def pool_and_anchors(
+    y: Int[np.ndarray, "windows"], most_anchors: int = _MOST_ANCHORS
+) -> tuple[Int[np.ndarray, "pool"], Int[np.ndarray, "anchors"]]:
+    """A bounded number of unlabelled windows, and of each class's labelled ones, all evenly spread."""
+
+    def spread(label: int, most: int) -> Int[np.ndarray, "rows"]:
+        rows = np.flatnonzero(y == label)
+        return rows[np.linspace(0, len(rows), min(len(rows), most), endpoint=False).astype(int)]
+
     labels = np.unique(y[y != UNLABELLED])
-    per_class = min(_ANCHORS_PER_CLASS, _MOST_PSEUDO_LABELS // len(labels))
-    anchors = [np.flatnonzero(y == label)[:per_class] for label in labels]
-    return unlabelled[:: max(-(-len(unlabelled) // _MOST_PSEUDO_LABELS), 1)], np.concatenate(anchors)
+    anchors = [spread(label, max(most_anchors // len(labels), _LEAST_ANCHORS)) for label in labels]
+    return spread(UNLABELLED, _MOST_PSEUDO_LABELS), np.concatenate(anchors)
 
 
 def softmax(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "... classes"]:
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True), dtype=np.float64)
+    powers = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float64)
+    return powers / powers.sum(-1, keepdims=True)
 
 
 def propagated(

@@ -3,9 +3,8 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
@@ -13,6 +12,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 from mwrjax.classify.conditioning import NetworkInput, cut_windows
 from mwrjax.classify.config import ClassifierConfig
 from mwrjax.classify.familiarity import Familiarity
+from mwrjax.classify.self_training import softmax
+from mwrjax.classify.teachers import Views
+from mwrjax.classify.vote import Vote
 from mwrjax.data.sources import Source, conformed
 from mwrjax.data.windows import Windows, account_for_tails
 from mwrjax.messages import UserError, notice
@@ -51,21 +53,31 @@ class Ensemble:
 
 @dataclasses.dataclass(frozen=True)
 class Inference:
+    """A window's logits and embedding, whether it is unfamiliar and, if a teacher `reads_input`, the input."""
+
     ensemble: Ensemble
     network_input: NetworkInput
+    reads_input: bool = False
 
-    def __call__(self, weights: PyTree, window: Float[Array, "length channels"]) -> tuple[Array, Array, Array]:
+    def __call__(self, weights: PyTree, window: Float[Array, "length channels"]) -> tuple[Array | None, ...]:
         variables, scale, familiarity = weights
-        logits, embeddings = self.ensemble(variables, self.network_input(scale, window))
+        logits, embeddings = self.ensemble(variables, x := self.network_input(scale, window))
         sound = jnp.any(window != window[:1]) & jnp.isfinite(window).all() & jnp.isfinite(logits).all()
         familiar = sound & familiarity.covers(band_levels(window / scale[None]))
-        return jax.nn.softmax(jnp.where(sound, logits, 0)), jnp.where(sound, embeddings.ravel(), 0), ~familiar
+        seen = x if self.reads_input else None
+        return jnp.where(sound, logits, 0), jnp.where(sound, embeddings.ravel(), 0), ~familiar, seen
+
+
+def _unfamiliar_in_band(weights: PyTree, row: tuple[Float[Array, "length channels"], Float[Array, ""]]) -> Array:
+    (scale, familiarity), (window, band) = weights, row
+    return ~familiarity.covers_below(band_levels(window / scale[None]).reshape(-1, len(scale)), band)
 
 
 class Prediction(NamedTuple):
-    by_member: Float[np.ndarray, "windows members classes"]  # the networks' own probabilities
+    by_member: Float[np.ndarray, "windows members classes"]  # each network's probabilities, with the teachers' vote
     embedding: Float[np.ndarray, "windows embedding"]
     unfamiliar: Bool[np.ndarray, "windows"]
+    logits: Float[np.ndarray, "windows members classes"]  # of the networks alone
 
     @property
     def probabilities(self) -> Float[np.ndarray, "windows classes"]:
@@ -85,10 +97,13 @@ class TrainedClassifier:
     familiarity: Familiarity
     calibration: dict[str, np.ndarray]  # what `inspect` counts wires with
     finetuned: bool
+    vote: Vote | None = None  # None leaves the prediction to the networks
+    findings: tuple[dict[str, Any], dict[str, np.ndarray]] | None = None  # of a training's cross-validation; not stored
 
     @functools.cached_property
     def inference(self) -> Inference:
-        return Inference(Ensemble(self.config.forward(len(self.signature.classes))), NetworkInput(self.tones))
+        ensemble = Ensemble(self.config.forward(len(self.signature.classes)))
+        return Inference(ensemble, NetworkInput(self.tones), bool(self.vote and self.vote.reads("event")))
 
     @functools.cached_property
     def _device_weights(self) -> PyTree:
@@ -108,9 +123,18 @@ class TrainedClassifier:
         account_for_tails(sources, facts.window, hop)
         return windows
 
-    def predict(self, x: Float[np.ndarray, "windows length channels"]) -> Prediction:
-        """For windows from `cut`."""
-        return Prediction(*map_rows(self.inference, self._device_weights, x, *self.config.predict_chunks(x.shape[1])))
+    def predict(self, windows: Windows) -> Prediction:
+        """For `windows` from `cut`."""
+        x, chunks = windows.x, self.config.predict_chunks(windows.x.shape[1])
+        logits, embedding, unfamiliar, event = map_rows(self.inference, self._device_weights, x, *chunks)
+        if (slower := unfamiliar & (windows.band < 1)).any():
+            rows = x[slower], windows.band[slower]
+            unfamiliar[slower] = map_rows(_unfamiliar_in_band, self._device_weights[1:], rows, 8)
+        if not self.vote:
+            return Prediction(softmax(logits).astype(np.float32), embedding, unfamiliar, logits)
+        whole = x / self.scale if self.vote.reads("whole") else x
+        by_member, abstained = self.vote.decide(logits, Views(whole, self.vote.levels.scaled(windows.level), event))
+        return Prediction(by_member, embedding, unfamiliar | abstained, logits)
 
     def require_finetuned(self) -> None:
         if not self.finetuned:

@@ -20,6 +20,8 @@ class Windows(NamedTuple):
     y: Int[np.ndarray, "windows"]
     source: np.ndarray  # each window's file name
     start: Int[np.ndarray, "windows"]  # its first sample in that file, or its row in a file of windows
+    level: Float[np.ndarray, "windows channels"]  # the means that were taken off
+    band: Float[np.ndarray, "windows"]  # the share of the Nyquist frequency that its recording reached
 
     def take(self, rows: np.ndarray) -> "Windows":
         return Windows(*(field[rows] for field in self))
@@ -100,7 +102,8 @@ def slice_windows(sources: Sequence[Source], window: int, hop: int, classes: Seq
         else:
             cut, start = source.samples, np.arange(len(source.samples))
         limits.require_loadable(size := size + 4 * cut.size, f"the windows of {source.name}")
-        parts.append(
-            Windows(levelled(cut), np.broadcast_to(y, len(cut)), np.full(len(cut), source.name, object), start)
-        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            level = cut.mean(axis=1, dtype=np.float64)
+        names, band = np.full(len(cut), source.name, object), np.full(len(cut), min(1 / source.stretch, 1), np.float32)
+        parts.append(Windows(levelled(cut), np.broadcast_to(y, len(cut)), names, start, level, band))
     return parts[0] if len(parts) == 1 else Windows(*map(np.concatenate, zip(*parts, strict=True)))

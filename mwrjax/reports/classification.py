@@ -10,6 +10,7 @@ from mwrjax.reports.figures import BLUE, class_colours, draw_trace, figure, lege
 from mwrjax.reports.page import Block
 
 _MOST_DRAWN_CLASSES = 30
+_RELIABILITY_BINS = 10
 
 
 def add_test_results(blocks: list[Block], results: dict[str, Any]) -> None:
@@ -55,6 +56,48 @@ def add_test_results(blocks: list[Block], results: dict[str, Any]) -> None:
         ]
     )
     blocks.append(page.table(["class", "precision", "recall", "F1", "windows"], rows))
+
+
+def interval_text(figures: dict[str, Any]) -> str:
+    low, high = figures["interval"]
+    return f"{figures['accuracy']:.1%} ({low:.0%} to {high:.0%})"
+
+
+def add_voters(blocks: list[Block], results: dict[str, Any]) -> None:
+    views = {"whole": "the whole window", "event": "the event, without its background"}
+    rows = [
+        [each["name"], views[each["view"]], f"{each['weight']:.0%}"]
+        + ([interval_text(each), each["windows"]] if "accuracy" in each else ["", ""])
+        for each in sorted(results["voters"], key=lambda each: -each["weight"])
+    ]
+    levels = "are used" if results["levels_used"] else "are not used"
+    alone = results.get("network_accuracy")
+    blocks += [
+        page.heading("What decides"),
+        page.table(["classifier", "view", "weight", "accuracy on held-out labels (95% interval)", "labels"], rows),
+        page.paragraph(
+            f"The windows' mean levels {levels}. Augmentations: {', '.join(results['augmentations']) or 'none'}."
+            + (f" The network alone gets {alone:.1%} of the test windows right." if alone is not None else "")
+        ),
+    ]
+
+
+def add_reliability(blocks: list[Block], evidence: dict[str, np.ndarray], tested: bool) -> None:
+    bins = np.minimum(evidence["confidence"] * _RELIABILITY_BINS, _RELIABILITY_BINS - 1).astype(int)
+    counts = np.bincount(bins)
+    confidence, accuracy = (np.bincount(bins, evidence[key])[counts > 0] for key in ("confidence", "right"))
+    counts = counts[counts > 0]
+    caption = (
+        f"How often {'test windows' if tested else 'held-out labels'} of each confidence were right, and how many there"
+        " were. On the grey line, confidence can be taken at its word."
+    )
+    blocks.append(page.heading("Reliability"))
+    with figure(blocks, caption, columns=2, sharex=True) as (diagram, bars):
+        diagram.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+        diagram.plot(confidence / counts, accuracy / counts, color=BLUE, marker="o")
+        diagram.set(xlabel="confidence", ylabel="accuracy")
+        bars.bar((np.unique(bins) + 0.5) / _RELIABILITY_BINS, counts, 0.9 / _RELIABILITY_BINS, color=BLUE)
+        bars.set(xlabel="confidence", ylabel="windows")
 
 
 def add_embedding(

@@ -46,10 +46,14 @@ def _curves(blocks: list[Block], records: Sequence[dict[str, Any]]) -> None:
                 axes[0].legend()
 
 
-def _test_blocks(results: dict[str, Any]) -> list[Block]:
+def _test_blocks(results: dict[str, Any], evidence: dict[str, Any]) -> list[Block]:
     blocks = evaluation_blocks(results)
     if "per_class" in results:
         classification.add_test_results(blocks, results)
+    if "voters" in results:
+        classification.add_voters(blocks, results)
+    if "confidence" in evidence:
+        classification.add_reliability(blocks, evidence, "per_class" in results)
     own = {name: results[name] for name in results.get("own_metrics", ())}
     return blocks + [page.facts(own)] * bool(own)
 
@@ -73,12 +77,22 @@ def conclusion(results: dict[str, Any]) -> tuple[str, str]:
             detail += f" The machine repeats itself every {period:,} steps, and each cycle is compared with the last."
         return f"Trained on {results['training_rows']:,} {origin}rows{tested}", detail
     labels = f"{results['labelled_windows']:,} of {results['training_windows']:,} training windows were labelled."
+    doubt = ": no better than chance" if results.get("no_better_than_chance") else ""
+    if results["test_accuracy"] is None and (held_out := results.get("cross_validation")):
+        peers = {each["name"]: each["accuracy"] for each in sorted(results["voters"][1:], key=lambda e: e["accuracy"])}
+        beside = ", ".join(f"{name} {accuracy:.0%}" for name, accuracy in reversed(peers.items()))
+        return (
+            f"Cross-validated accuracy {classification.interval_text(held_out)} on {held_out['windows']:,} "
+            f"{origin}labels{doubt}",
+            f"The interval is of 95%, and guessing gets {held_out['chance']:.0%}. Cheap classifiers alone: {beside}. "
+            f"There were no test windows. {labels}",
+        )
     if results["test_accuracy"] is None:
         return "Trained, but not tested", f"There were no test windows or no fine-tuning. {labels}"
     figures = f"Macro F1 {results['macro_f1']:.3f}, calibration error {results['calibration_error']:.3f}."
     flaws = f", only {results['test_flaws']:,} of them flaws" if "test_flaws" in results else ""
     return (
-        f"Test accuracy {results['test_accuracy']:.1%} on {results['test_windows']:,} {origin}windows{flaws}",
+        f"Test accuracy {results['test_accuracy']:.1%} on {results['test_windows']:,} {origin}windows{flaws}{doubt}",
         f"{figures} {labels} Split {results['split']}.",
     )
 
@@ -86,7 +100,7 @@ def conclusion(results: dict[str, Any]) -> tuple[str, str]:
 def write_run_report(folder: Path) -> tuple[str, str]:
     config = run_folder.read_config(folder)
     results, evidence = run_folder.load_results(folder)
-    blocks = _test_blocks(results)
+    blocks = _test_blocks(results, evidence)
     if "surface" in evidence:
         with figure(blocks, "The decision surface, refitted on the two most telling features.", height=4) as (axes,):
             classes = list(results["per_class"])
@@ -118,7 +132,7 @@ def write_evaluation_report(
     folder: Path, title: str, results: dict[str, Any], evidence: dict[str, Any]
 ) -> tuple[str, str]:
     """Writes into `folder` the page of a classifier's `results` and `evidence` on other data, under a `title`."""
-    blocks, names = _test_blocks(results), list(results["per_class"])
+    blocks, names = _test_blocks(results, evidence), list(results["per_class"])
     classification.add_embedding(blocks, evidence, names, class_colours(len(names)))
     page.write_page(folder / "report.html", title, *conclusion(results), blocks, _notices(results))
     return conclusion(results)

@@ -6,6 +6,7 @@ from typing import Any
 
 from mwrjax.classify.familiarity import Familiarity
 from mwrjax.classify.trained import Signature, TrainedClassifier
+from mwrjax.classify.vote import Vote
 from mwrjax.data.cleaning import Cleaning
 from mwrjax.detect.detector import Detector
 from mwrjax.messages import UserError, listed, notice
@@ -22,7 +23,7 @@ def save_trained(folder: Path, model: object) -> None:
         collections = dict(model.variables)
         arrays = {"params": collections.pop("params"), "collections": collections, "scale": model.scale}
         arrays |= {"calibration": model.calibration, "familiarity": model.familiarity._asdict()}
-        run_folder.save_model(folder, facts, arrays)
+        run_folder.save_model(folder, facts, arrays | {"vote": model.vote.arrays() if model.vote else {}})
     elif isinstance(model, Detector):
         cleaning = dataclasses.asdict(model.cleaning)
         arrays = model.states | {"cleaning": {name: cleaning.pop(name) for name in _CLEANING_ARRAYS}}
@@ -49,7 +50,10 @@ def load_classifier(folder: Path) -> TrainedClassifier:
         {"shapes": arrays["flaw_shapes"]} if "flaw_shapes" in arrays else arrays.get("calibration", {})
     )  # formats 1, 2
     familiarity = Familiarity(**arrays["familiarity"])
-    return TrainedClassifier(config, signature, tones, variables, arrays["scale"], familiarity, calibration, finetuned)
+    vote = Vote.from_arrays(arrays["vote"]) if "vote" in arrays else None
+    return TrainedClassifier(
+        config, signature, tones, variables, arrays["scale"], familiarity, calibration, finetuned, vote
+    )
 
 
 def load_detector(folder: Path) -> Detector:

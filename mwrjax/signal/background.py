@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 Samples = Float[Array, "length"]
 
 EVENT_SHARE = 1 / 6  # of the window, left out of the fit
+SHORTEST_WINDOW = 128  # in which an event can be told from its background
 _OVERSAMPLING = 2
 
 

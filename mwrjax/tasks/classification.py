@@ -85,7 +85,7 @@ def predict_file(
     if speed_m_s and not facts.speed_m_s:
         notice("The rope speed of the training data is unknown, so the input is taken to match it.")
     windows = trained.cut([dataclasses.replace(each, speed_m_s=speed_m_s or each.speed_m_s) for each in sources], hop)
-    prediction = trained.predict(windows.x)
+    prediction = trained.predict(windows)
     probabilities = prediction.probabilities.astype(np.float64).round(7)
     labels = [facts.classes[index] for index in prediction.probabilities.argmax(1)]
     columns = {"source": windows.source, "start": windows.start, "label": labels, "confidence": probabilities.max(1)}

@@ -18,7 +18,7 @@ def open_rope_model(folder: Path) -> RopeModel:
 
     def classify(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         source = Source("the pass", windows, [""] * len(windows), continuous=False)
-        prediction = trained.predict(cut_windows([source], trained.config.signal, facts.window, 0, None).x)
+        prediction = trained.predict(cut_windows([source], trained.config.signal, facts.window, 0, None))
         return prediction.by_member.mean(1), prediction.unfamiliar
 
     return RopeModel(

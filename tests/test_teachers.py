@@ -108,7 +108,7 @@ def test_the_labels_decide_on_the_background():
     hum = (1 + 0.2 * y[:, None]) * np.sin(np.arange(256) / 3 + rng.uniform(0, 7, (60, 1)))
     knock = 2 * np.exp(-(((np.arange(256) - rng.uniform(50, 200, (60, 1))) / 4) ** 2))
     lessons = lessons_of(hum + knock + 0.02 * rng.normal(size=hum.shape), y, 10)
-    assert lessons.survey.has_events
+    assert lessons.survey.selection.has_events
     assert not lessons.survey.removed
     assert accuracy(lessons, y) > 0.95
 

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import warnings
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -12,6 +12,7 @@ from jaxtyping import Float
 from mwrjax import runtime
 from mwrjax.classify.conditioning import NetworkInput, fit_scale
 from mwrjax.classify.config import WindowsConfig
+from mwrjax.classify.learners import Discriminant
 from mwrjax.classify.lessons import removes_background
 from mwrjax.classify.metrics import class_figures
 from mwrjax.classify.parts import Parts
@@ -47,13 +48,18 @@ def _from_aeon(module: str, name: str) -> Callable[[int], Any]:
     return lambda seed: getattr(import_extra(f"aeon.classification.{module}", "benchmark"), name)(random_state=seed)
 
 
-def _discriminant(shrinkage: float) -> Callable[[int], Any]:
-    def make(_: int) -> Any:
-        from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+@dataclasses.dataclass
+class _ShrunkDiscriminant:
+    """Unlike scikit-learn's, it learns from one label of each class too."""
 
-        return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
+    shrinkage: float
 
-    return make
+    def fit(self, x: np.ndarray, y: np.ndarray) -> Self:
+        self.fitted = Discriminant.fit(x, y, np.ones(len(y)), y.max() + 1, self.shrinkage, standardise=False)
+        return self
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self.fitted.scores(x).argmax(1)
 
 
 def _extra_trees(seed: int) -> Any:
@@ -75,9 +81,9 @@ CLASSICAL.add("discriminant", _on_features("discriminant_analysis.LinearDiscrimi
 CLASSICAL.add("ensemble", _on_features("ensemble.BaggingClassifier", n_estimators=100))
 CLASSICAL.add("minirocket", _minirocket, reads_samples=True)
 CLASSICAL.add("quant", _from_aeon("interval_based", "QUANTClassifier"), reads_samples=True)
-CLASSICAL.add("spectrum", _discriminant(0.3), summary=True)
+CLASSICAL.add("spectrum", lambda _: _ShrunkDiscriminant(0.3), summary=True)
 CLASSICAL.add("quantiles", _extra_trees, summary=True)
-CLASSICAL.add("peaks", _discriminant(0.01), summary=True)
+CLASSICAL.add("peaks", lambda _: _ShrunkDiscriminant(0.001), summary=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,6 @@ _UNTESTED_WEIGHT = 0.3  # of a network that no label could be spared for
 class Survey(NamedTuple):
     selection: Selection
     levels: Levels
-    has_events: bool
     removed: bool  # whether the network gets the event without its background
 
 
@@ -45,9 +44,9 @@ def survey(parts: Parts, scale: Float[np.ndarray, "channels"], signal: Signal, t
         splits.folds(train.y, parts.origins(), FOLDS),
         len(parts.signature.classes),
         tuple(Seat(name, view) for view in views for name in teachers),
+        event is not None and has_events(train, scale, signal.tones),
     )
-    events = event is not None and has_events(train, scale, signal.tones)
-    return Survey(selection, levels, events, selection.prefers_event(events))
+    return Survey(selection, levels, selection.prefers_event())
 
 
 def removes_background(
@@ -80,7 +79,7 @@ class Lessons:
     @classmethod
     def plan(cls, survey: Survey, config: ClassifierConfig) -> "Lessons":
         selection, augment = survey.selection, config.augmenter
-        seats = selection.chosen(survey.removed, survey.has_events)
+        seats = selection.chosen(survey.removed)
         pooling = selection.pooling(seats)
         voters = [selection.voter(seat, (), augment) for seat in seats]
         steady = [seat for seat in seats if seat.name == "spectrum" and selection.accuracy(seat) >= _TELLING_SPECTRUM]
@@ -144,7 +143,7 @@ class Lessons:
         truth = selection.truth
         for entry, each in zip(voters[1:], selection.examinations.values(), strict=True):
             entry |= accuracy_figures(each.scores.argmax(1) == truth)
-        seats = self._seats if self.survey.has_events and self.survey.removed else list(selection.examinations)
+        seats = self._seats if selection.has_events and self.survey.removed else list(selection.examinations)
         probabilities = selection.nested_probabilities(seats)
         if logits is not None:
             factors = vote.network_sharpness[:, None] if vote else 1

@@ -67,6 +67,7 @@ class Selection:
         fold: Of each label that can be held out.
         classes: How many there are.
         candidates: The seats to examine.
+        has_events: Some class looks like one short event on a background.
     """
 
     views: Views
@@ -74,6 +75,7 @@ class Selection:
     fold: Labels
     classes: int
     candidates: tuple[Seat, ...]
+    has_events: bool
 
     @property
     def holds_out(self) -> bool:
@@ -119,13 +121,16 @@ class Selection:
         )
 
     def _reverse_validation(self, seat: Seat, x: Features, y: Labels, guessed: Labels) -> Scores:
-        """Where no label can be spared: learns from one guess of each class, and scores the labelled windows."""
+        """Where no label can be spared: learns from one guess of each class, and scores the labelled windows.
+
+        Beside events, a teacher that trains itself would find the backgrounds' clusters again, and seem to be right.
+        """
         rng, pool, found = np.random.default_rng(0), np.flatnonzero(y == UNLABELLED), []
         for _ in range(FOLDS):
             order, swapped = rng.permutation(pool if len(pool) else len(y)), np.full(len(y), UNLABELLED)
             labels, firsts = np.unique(guessed[order], return_index=True)
             swapped[order[firsts]] = labels
-            found.append(seat.teacher.fit(x, swapped, self.classes, self_train=False).scores(x[y != UNLABELLED]))
+            found.append(seat.teacher.fit(x, swapped, self.classes, not self.has_events).scores(x[y != UNLABELLED]))
         return np.concatenate(found)
 
     @functools.cached_property
@@ -145,15 +150,15 @@ class Selection:
     def accuracy(self, seat: Seat) -> float:
         return balanced_accuracy(self.examinations[seat].scores, self.truth)
 
-    def prefers_event(self, has_events: bool) -> bool:
+    def prefers_event(self) -> bool:
         """Whether the class is told better without the background. The look of the signal decides a close call."""
         event, whole = (
             min((each.loss for seat, each in self.examinations.items() if seat.view == view), default=np.inf)
             for view in ("event", "whole")
         )
-        return event < whole + (_CLEAR_GAIN if has_events else -_CLEAR_GAIN)
+        return event < whole + (_CLEAR_GAIN if self.has_events else -_CLEAR_GAIN)
 
-    def chosen(self, removed: bool, has_events: bool) -> list[Seat]:
+    def chosen(self, removed: bool) -> list[Seat]:
         """The seats that get a weight.
 
         Beside a short event, the background and the level belong to the rig and may change with it. So there the first
@@ -161,7 +166,7 @@ class Selection:
         """
         seats = [seat for seat in self.examinations if removed or seat.view == "whole"]
         seats = [seat for seat, weight in zip(seats, self.pooling(seats).weights, strict=True) if weight]
-        if removed and has_events:
+        if removed and self.has_events:
             events = [seat for seat in self.examinations if seat.view == "event"]
             for fewer in (events[:1], [seat for seat in seats if seat in events]):
                 if fewer and self.loss(fewer) < self.loss(seats) + _CLEAR_GAIN:

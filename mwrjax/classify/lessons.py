@@ -121,7 +121,9 @@ class Lessons:
             return _UNTESTED_WEIGHT, 1.0
         selection = self.survey.selection
         factor = sharpness(logits, truth := selection.y[self.test_rows])
-        losses = brier(softmax(factor * logits), truth, errors), selection.loss(self._seats)
+        theirs = self.pooling.pooled(selection.scores(self._seats))
+        bar = min(brier(theirs, selection.truth), brier(theirs[self._is_test], truth))  # its fold may be an easy one
+        losses = brier(softmax(factor * logits), truth, errors), bar
         return float(weights_of(losses, selection.classes)[0]), factor
 
     def vote(self, logits: Logits | None, members: int) -> Vote | None:

@@ -117,7 +117,8 @@ def require_known_classes(sources: Sequence[Source], classes: Sequence[str]) -> 
 
 def _random_parts(windows: Windows, shares: Sequence[float], fold: int | None) -> list[Windows]:
     """The paper's split: what stays, then one part for each share. The first is this `fold`."""
-    windows, held = windows.take(np.random.default_rng(0).permutation(len(windows.y))), []
+    windows = windows.take(np.random.default_rng(0).permutation(len(windows.y)))
+    held: list[Windows] = []
     for share in shares:
         chosen = splits.held_of_each_class(windows.y, share, None if held else fold)
         held.append(windows.take(chosen))

@@ -107,7 +107,7 @@ class Views(NamedTuple):
     event: Batch | None  # without their background
 
     def take(self, rows: np.ndarray | slice) -> "Views":
-        return Views(*(None if view is None else view[rows] for view in self))
+        return Views(self.whole[rows], self.level[rows], None if self.event is None else self.event[rows])
 
 
 class Seat(NamedTuple):

@@ -66,7 +66,7 @@ def folds(labels: Int[np.ndarray, "rows"], origins: Sequence[np.ndarray], count:
         keys = [(None, label, block) for block in np.arange(len(rows)) * count // len(rows)]
         named = ([(kind, name) for name in origin[rows]] for kind, origin in enumerate(origins))
         for key, row in zip(next((each for each in named if len(set(each)) > 1), keys), rows, strict=True):
-            units[key].append(row)
+            units[key].append(int(row))
     fold, sizes = np.full(len(labels), NO_FOLD), np.zeros((count, classes.max() + 1))
     for unit in units.values():
         own = np.bincount(labels[unit], minlength=sizes.shape[1])

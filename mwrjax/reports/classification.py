@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mwrjax.reports import page
-from mwrjax.reports.figures import BLUE, class_colours, draw_trace, figure, legend
+from mwrjax.reports.figures import BLUE, GREY, class_colours, draw_trace, figure, legend
 from mwrjax.reports.page import Block
 
 _MOST_DRAWN_CLASSES = 30

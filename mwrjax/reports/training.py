@@ -93,7 +93,7 @@ def conclusion(results: dict[str, Any]) -> tuple[str, str]:
     flaws = f", only {results['test_flaws']:,} of them flaws" if "test_flaws" in results else ""
     return (
         f"Test accuracy {results['test_accuracy']:.1%} on {results['test_windows']:,} {origin}windows{flaws}{doubt}",
-        f"{figures} {labels} Split {results['split']}.",
+        figures if "run" in results else f"{figures} {labels} Split {results['split']}.",  # an evaluation names its run
     )
 
 

@@ -18,6 +18,8 @@ TINY = {
     "selftrain.rounds": 0,
     "signal.background": "keep",
     "finetune.augmentations": (),
+    "spectral.augmentations": (),
+    "teachers.names": ("peaks", "spectrum"),
 }
 IN_ORDER = dict.fromkeys(
     ("check_methods_sample_order_invariance", "check_methods_subset_invariance"),

@@ -81,12 +81,12 @@ class Lessons:
         selection, augment = survey.selection, config.augmenter
         seats = selection.chosen(survey.removed)
         pooling = selection.pooling(seats)
-        voters = [selection.voter(seat, (), augment) for seat in seats]
+        voters = [selection.voter(seat) for seat in seats]
         steady = [seat for seat in seats if seat.name == "spectrum" and selection.accuracy(seat) >= _TELLING_SPECTRUM]
         offered = config.finetune.augmentations + config.spectral.augmentations * bool(steady)
         kept = selection.surviving(voters[pooling.weights.argmax()], offered, augment)
         if filters := [name for name in kept if name in config.spectral.augmentations]:
-            voters = [selection.voter(each.seat, filters, augment) if each.seat in steady else each for each in voters]
+            voters = [selection.hardened(each, filters, augment) if each.seat in steady else each for each in voters]
         return cls(survey, tuple(voters), pooling, kept)
 
     @property

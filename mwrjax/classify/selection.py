@@ -181,13 +181,26 @@ class Selection:
             found[held] = Pooling.fit(list(scores[:, ~held]), self.truth[~held]).pooled(list(scores[:, held]))
         return found
 
-    def voter(self, seat: Seat, augmentations: Sequence[str], augment: Augmenter) -> Voter:
-        """Fitted on all labels, and also on a copy of its windows with any `augmentations`."""
+    def voter(self, seat: Seat) -> Voter:
+        """Fitted on all labels."""
         rows, drawn = self._rows(seat, pool_and_anchors(self.y, _LEARNT_LABELS)[1]), self.examinations[seat].drawn
-        copies = [self.views.take(rows)]
-        copies += [augmented(copies[0], seat.view, augmentations, augment)] if augmentations else []
-        x = np.concatenate([seat.features(views, drawn) for views in copies])
-        return Voter(seat, drawn, seat.teacher.fit(x, np.tile(self.y[rows], len(copies)), self.classes, final=True))
+        x = seat.features(self.views.take(rows), drawn)
+        return Voter(seat, drawn, seat.teacher.fit(x, self.y[rows], self.classes, final=True))
+
+    def hardened(self, voter: Voter, names: Sequence[str], augment: Augmenter) -> Voter:
+        """Refitted on its windows and an augmented copy of them.
+
+        Its guesses stay those of the plain windows: self-training on the copy would drift after the added noise.
+        """
+        seat, rows = voter.seat, self._rows(voter.seat, pool_and_anchors(self.y, _LEARNT_LABELS)[1])
+        views = self.views.take(rows)
+        plain, copy = (
+            seat.features(each, voter.drawn) for each in (views, augmented(views, seat.view, names, augment))
+        )
+        y = np.where(self.y[rows] == UNLABELLED, voter.learner.scores(plain).argmax(1), self.y[rows])
+        return voter._replace(
+            learner=seat.teacher.fit(np.vstack([plain, copy]), np.tile(y, 2), self.classes, final=True)
+        )
 
     def surviving(self, voter: Voter, names: Sequence[str], augment: Augmenter) -> tuple[str, ...]:
         """Those augmentations after which the `voter`'s teacher can still learn the classes, added one by one."""

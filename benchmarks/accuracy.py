@@ -30,6 +30,7 @@ _DRAWS = flags.DEFINE_integer("draws", 3, "How many times the labels are drawn, 
 
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "ms_informer": ("ms_informer", {}),
+    "short": ("ms_informer", {"finetune.steps": 900, "finetune.batch": 32, "selftrain.rounds": 5}),
     "peer MiniRocket": ("baseline:minirocket", {}),
     "peer QUANT": ("baseline:quant", {}),
     "peer spectrum": ("baseline:spectrum", {}),

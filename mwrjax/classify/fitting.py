@@ -126,7 +126,7 @@ def _finetune(
             belief = self_training.softmax(logits[:, each])
             belief = self_training.propagated(belief, embeddings[:, each], y[judged], plan.propagation)[: len(pool)]
             if lessons and opinions:
-                own = 0 if tested is None else lessons.standing(tested[:, each], errors=0)[0]
+                own = 0 if tested is None or lessons.steady else lessons.standing(tested[:, each], errors=0)[0]
                 belief += min(config.spectral.trust, 1 - own) * (opinions[index >= blind] - belief)
             yield self_training.pseudo_labels(pool, belief, kept, plan.share)
 

@@ -11,7 +11,7 @@ from mwrjax.classify.config import ClassifierConfig, Signal
 from mwrjax.classify.intervals import accuracy_figures, beats_chance
 from mwrjax.classify.learners import Scores
 from mwrjax.classify.parts import Parts
-from mwrjax.classify.selection import FOLDS, Rows, Selection
+from mwrjax.classify.selection import CLEAR_GAIN, FOLDS, Rows, Selection
 from mwrjax.classify.self_training import Probabilities, softmax
 from mwrjax.classify.teachers import Seat, Views, Voter
 from mwrjax.classify.vote import Levels, Pooling, Vote, brier, sharpness, weights_of
@@ -22,6 +22,7 @@ from mwrjax.signal.background import SHORTEST_WINDOW
 Logits = Float[np.ndarray, "windows members classes"]
 
 _TELLING_SPECTRUM = 0.7  # its accuracy, from which the signal counts as steady
+_AGREEMENT, _STEADY_WEIGHT = 0.75, 0.9  # of a network with the teachers on a steady signal, and its weight then
 _UNTESTED_WEIGHT = 0.3  # of a network that no label could be spared for
 
 
@@ -69,12 +70,14 @@ class Lessons:
         voters: The teachers that have a weight, fitted on all labels.
         pooling: Their weights.
         augmentations: Those that the classes survive.
+        steady: The spectrum tells the classes, and they survive all of `spectral.augmentations`.
     """
 
     survey: Survey
     voters: tuple[Voter, ...]
     pooling: Pooling
     augmentations: tuple[str, ...]
+    steady: bool
 
     @classmethod
     def plan(cls, survey: Survey, config: ClassifierConfig) -> "Lessons":
@@ -87,7 +90,10 @@ class Lessons:
         kept = selection.surviving(voters[pooling.weights.argmax()], offered, augment)
         if filters := [name for name in kept if name in config.spectral.augmentations]:
             voters = [selection.hardened(each, filters, augment) if each.seat in steady else each for each in voters]
-        return cls(survey, tuple(voters), pooling, kept)
+        survived = bool(steady and filters) and set(config.spectral.augmentations) <= set(kept)
+        if survived and selection.loss(steady) < selection.loss(seats) + CLEAR_GAIN:  # the others never saw noise
+            voters, pooling = [each for each in voters if each.seat in steady], selection.pooling(steady)
+        return cls(survey, tuple(voters), pooling, kept, survived)
 
     @property
     def _seats(self) -> list[Seat]:
@@ -130,6 +136,10 @@ class Lessons:
         """None where the networks need no teacher. Few windows judge them, so their loss counts one error higher."""
         standings = (self.standing(None if logits is None else logits[:, each], 1) for each in range(members))
         weights, factors = map(np.array, zip(*standings, strict=True))
+        if self.steady and logits is not None:  # clean labels cannot show that it bears noise better than its teachers
+            theirs = self.pooling.pooled(self.survey.selection.scores(self._seats))[self._is_test].argmax(1)
+            learnt = np.mean(logits.argmax(2) == theirs[:, None], axis=0) >= _AGREEMENT
+            weights, factors = np.maximum(weights, learnt * _STEADY_WEIGHT), np.where(learnt, 1.0, factors)
         return None if (weights == 1).all() else Vote(self.voters, self.pooling, self.survey.levels, weights, factors)
 
     def findings(self, logits: Logits | None, vote: Vote | None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

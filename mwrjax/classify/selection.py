@@ -26,7 +26,7 @@ FOLDS = 4
 _EXAMINED_LABELS, _LEARNT_LABELS = 512, 2048  # in cross-validation, and in the final fit
 _SAMPLED_POOL = 256
 _MOST_FOREST_CLASSES = 256  # a tree's memory grows with the square of the classes
-_CLEAR_GAIN = 0.08  # in the Brier score: about 5 points of accuracy
+CLEAR_GAIN = 0.08  # in the Brier score: about 5 points of accuracy
 _SURVIVAL_WINDOWS = 256  # on each side
 _TOLERATED_DROP = 0.1
 
@@ -156,7 +156,7 @@ class Selection:
             min((each.loss for seat, each in self.examinations.items() if seat.view == view), default=np.inf)
             for view in ("event", "whole")
         )
-        return event < whole + (_CLEAR_GAIN if self.has_events else -_CLEAR_GAIN)
+        return event < whole + (CLEAR_GAIN if self.has_events else -CLEAR_GAIN)
 
     def chosen(self, removed: bool) -> list[Seat]:
         """The seats that get a weight.
@@ -169,7 +169,7 @@ class Selection:
         if removed and self.has_events:
             events = [seat for seat in self.examinations if seat.view == "event"]
             for fewer in (events[:1], [seat for seat in seats if seat in events]):
-                if fewer and self.loss(fewer) < self.loss(seats) + _CLEAR_GAIN:
+                if fewer and self.loss(fewer) < self.loss(seats) + CLEAR_GAIN:
                     return fewer
         return seats
 

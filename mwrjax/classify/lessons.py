@@ -88,9 +88,7 @@ class Lessons:
         steady = [seat for seat in seats if seat.name == "spectrum" and selection.accuracy(seat) >= _TELLING_SPECTRUM]
         offered = config.finetune.augmentations + config.spectral.augmentations * bool(steady)
         kept = selection.surviving(voters[pooling.weights.argmax()], offered, augment)
-        if filters := [name for name in kept if name in config.spectral.augmentations]:
-            voters = [selection.hardened(each, filters, augment) if each.seat in steady else each for each in voters]
-        survived = bool(steady and filters) and set(config.spectral.augmentations) <= set(kept)
+        survived = bool(steady and config.spectral.augmentations) and set(config.spectral.augmentations) <= set(kept)
         if survived and selection.loss(steady) < selection.loss(seats) + CLEAR_GAIN:  # the others never saw noise
             voters, pooling = [each for each in voters if each.seat in steady], selection.pooling(steady)
         return cls(survey, tuple(voters), pooling, kept, survived)

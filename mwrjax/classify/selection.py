@@ -187,21 +187,6 @@ class Selection:
         x = seat.features(self.views.take(rows), drawn)
         return Voter(seat, drawn, seat.teacher.fit(x, self.y[rows], self.classes, final=True))
 
-    def hardened(self, voter: Voter, names: Sequence[str], augment: Augmenter) -> Voter:
-        """Refitted on its windows and an augmented copy of them.
-
-        Its guesses stay those of the plain windows: self-training on the copy would drift after the added noise.
-        """
-        seat, rows = voter.seat, self._rows(voter.seat, pool_and_anchors(self.y, _LEARNT_LABELS)[1])
-        views = self.views.take(rows)
-        plain, copy = (
-            seat.features(each, voter.drawn) for each in (views, augmented(views, seat.view, names, augment))
-        )
-        y = np.where(self.y[rows] == UNLABELLED, voter.learner.scores(plain).argmax(1), self.y[rows])
-        return voter._replace(
-            learner=seat.teacher.fit(np.vstack([plain, copy]), np.tile(y, 2), self.classes, final=True)
-        )
-
     def surviving(self, voter: Voter, names: Sequence[str], augment: Augmenter) -> tuple[str, ...]:
         """Those augmentations after which the `voter`'s teacher can still learn the classes, added one by one."""
         seat, rows = voter.seat, self._rows(voter.seat, self._anchors)[: len(self._anchors) + 2 * _SURVIVAL_WINDOWS]

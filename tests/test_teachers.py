@@ -155,9 +155,12 @@ def test_a_slower_recording_is_judged_in_its_own_band():
 
 
 def test_the_peers_obey_the_background_key():
+    (rope,), rng = simulate_set("a", 280, 1024, 0), np.random.default_rng(0)
+    hum = rng.uniform(0, 5 * rope.samples.std(), (280, 1, 1)) * np.sin(np.arange(1024) / 12)[:, None]
+
     def accuracy_with(background):
         config = resolved("baseline:peaks", {"signal.background": background})
-        parts = make_parts(simulate_set("a", 280, 1024, 0), [], config)
+        parts = make_parts([window_source("humming", rope.samples + hum, rope.labels)], [], config)
         return TASKS["classical"].assess(TASKS["classical"].fit(config, parts, (), None), parts)[0]["test_accuracy"]
 
     assert accuracy_with("remove") > accuracy_with("keep") + 0.1

@@ -65,7 +65,7 @@ class _ShrunkDiscriminant:
 def _extra_trees(seed: int) -> Any:
     from sklearn.ensemble import ExtraTreesClassifier
 
-    return ExtraTreesClassifier(200, criterion="entropy", max_features=0.1, random_state=seed, n_jobs=runtime.cores())
+    return ExtraTreesClassifier(200, criterion="entropy", max_features=0.1, random_state=seed)
 
 
 def _minirocket(seed: int) -> Any:

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from mwrjax import runtime
 from mwrjax.signal.summaries import Features
 
 Labels = Int[np.ndarray, "windows"]
@@ -59,9 +58,9 @@ class Forest(NamedTuple):
         from sklearn.ensemble import ExtraTreesClassifier
 
         tried, used = int(np.clip(_TRIED_SHARE * x.shape[1], 1, _MOST_TRIED)), weights > 0
-        forest = ExtraTreesClassifier(
-            trees, criterion="entropy", max_features=tried, random_state=0, n_jobs=runtime.cores()
-        ).fit(np.asfortranarray(x[used]), y[used], weights[used])
+        forest = ExtraTreesClassifier(trees, criterion="entropy", max_features=tried, random_state=0).fit(
+            np.asfortranarray(x[used]), y[used], weights[used]
+        )
         grown = [each.tree_ for each in forest.estimators_]
         sizes = [tree.node_count for tree in grown]
         roots = np.cumsum([0, *sizes[:-1]])

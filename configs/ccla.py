@@ -40,7 +40,7 @@ def best() -> ConfigDict:
 def get_config(variant: str = "") -> ConfigDict:
     config = paper() if variant == "paper" else best()
     if not variant:
-        config.model.name = "none"  # docs/anomalies.md has the trials in which the network added nothing
+        config.model.name = "none"  # docs/anomalies.md has the trials that this rests on
     if variant == "smoke":
         config.model.widths = (4, 4)
         config.frames.sequence = 2

@@ -21,6 +21,10 @@ mwrjax.setup(cpu_devices=2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+# For tests that are about something else, and need not wait for the teachers' cross-validation.
+NETWORK_ALONE = {"config__teachers__vote": False, "config__spectral__trust": 0, "config__spectral__augmentations": ()}
+
+
 def flags(**values):
     """`config__a__b=1` becomes `--config.a.b=1`."""
     return [f"--{name.replace('__', '.')}={value}" for name, value in values.items()]

@@ -16,7 +16,7 @@ from mwrjax.cli.main import run
 from mwrjax.components import values_of
 from mwrjax.config.loading import resolved
 from mwrjax.runs import folder as run_folder
-from tests.conftest import ROOT, command, flags
+from tests.conftest import NETWORK_ALONE, ROOT, command, flags
 
 NAMES = ["<script>alert(1)</script>", "=cmd()", "$x^$", "断丝"]
 
@@ -29,9 +29,7 @@ def folder(tmp_path_factory):
         stored = dict(np.load(folder / name))
         np.savez(folder / name, **stored | {"classes": [*NAMES, *stored["classes"][4:]]})
     given = {"data": folder / "train.npz", "test_data": folder / "test.npz", "config__data__labels_per_class": 8}
-    command(
-        "train", config="ms_informer:smoke", workdir=folder / "run", profile=folder / "trace", tensorboard=True, **given
-    )
+    command("train", config="ms_informer:smoke", workdir=folder / "run", tensorboard=True, **given)
     return folder
 
 
@@ -49,7 +47,6 @@ def test_train_writes_a_whole_run_whose_figures_equal_scikit_learns(folder, tmp_
         "finetune",
         "selftrain_1",
     }
-    assert list(folder.glob("trace/**/*.xplane.pb"))
     assert list(folder.glob("run/tensorboard/*"))
 
 
@@ -168,8 +165,15 @@ def test_analyze_points_out_hum_the_strand_wave_clipping_and_dropouts(tmp_path):
     assert features.rms[1] == pytest.approx(np.sqrt(np.mean(flux[8000:16_000] ** 2)))
 
 
+def test_a_training_can_be_profiled(tmp_path):
+    given = {"config__simulator__windows": 48, "config__finetune__steps": 2} | NETWORK_ALONE
+    command("train", config="cnn1d:smoke", workdir=tmp_path / "run", profile=tmp_path / "trace", **given)
+    assert list(tmp_path.glob("trace/**/*.xplane.pb"))
+
+
 def test_a_measured_mat_file_is_labelled_from_its_drive_end_channel(shared, tmp_path, refusal):
     given = {"config__pretrain__steps": 0, "config__selftrain__rounds": 0, "config__finetune__steps": 500}
+    given |= NETWORK_ALONE
     command(
         "train", config="ms_informer:smoke", data=shared / "data/cwru/manifest.csv", workdir=tmp_path / "run", **given
     )

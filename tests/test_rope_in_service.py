@@ -18,10 +18,10 @@ from mwrjax.data.simulate.service import LMA, POSITION, RECORDING_FAULTS, Damage
 from mwrjax.tasks.inspection import Request, inspect_pass
 from mwrjax.tasks.marked_passes import read_marked_passes
 from mwrjax.tasks.rope_model import open_rope_model
-from tests.conftest import command, flags
+from tests.conftest import NETWORK_ALONE, command, flags
 
 RIG, LF = service.Tester(), "LF (mV)"
-QUICK = {"config": "ms_informer:smoke", "config__pretrain__steps": 0, "config__selftrain__rounds": 0}
+QUICK = {"config": "ms_informer:smoke", "config__pretrain__steps": 0, "config__selftrain__rounds": 0} | NETWORK_ALONE
 
 
 def a_pass(damage=(), zones=(), length_m=15, seed=0, ring=False, **rig):

@@ -97,7 +97,7 @@ def test_trailing_means_stop_at_an_outage(seed, outage):
     np.testing.assert_allclose(ours, [x[t - min(age[t], 7) : t + 1].sum(0) / 8 for t in range(40)], atol=1e-5)
 
 
-STRENGTHS = {"noise": 0.05, "jitter": 0.07, "scaling": 0.06}
+STRENGTHS = {"noise": 0.05, "translation": 1.0, "jitter": 0.07, "scaling": 0.06}
 
 
 @pytest.mark.parametrize("name", augment.PAIRINGS)

@@ -171,6 +171,7 @@ def test_a_training_can_be_profiled(tmp_path):
     assert list(tmp_path.glob("trace/**/*.xplane.pb"))
 
 
+@pytest.mark.slow
 def test_a_measured_mat_file_is_labelled_from_its_drive_end_channel(shared, tmp_path, refusal):
     given = {"config__pretrain__steps": 0, "config__selftrain__rounds": 0, "config__finetune__steps": 500}
     given |= NETWORK_ALONE

@@ -141,7 +141,11 @@ CLASSIFIERS = {
 }
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+def with_slow_baselines(names):
+    return [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("baseline:")) for name in names]
+
+
+@pytest.mark.parametrize("name", with_slow_baselines(CLASSIFIERS))
 def test_a_classifier_learns_and_predicts_each_window_alone(name):
     (x, y), (x_test, y_test) = tones(80, 0), tones(101, 1)
     config = resolved(name, SMALL | CLASSIFIERS[name])
@@ -186,7 +190,7 @@ DETECTORS = {
 }
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", with_slow_baselines(DETECTORS))
 def test_a_detector_learns_and_scores_from_past_rows_only(name):
     healthy, history = Telemetry.of(array_feed("train", "abcd", coupled(1500, 0), "none")), History()
     detector, reference = fit_detector(resolved(name, NETWORK | DETECTORS[name]), healthy, [history]), healthy.reference

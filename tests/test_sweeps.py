@@ -89,6 +89,7 @@ def test_a_sweep_shares_pretraining_resumes_and_survives_a_failure(tmp_path, ref
     assert json.loads((together / "cross_entropy__seed1/config.json").read_text())["seed"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "figure"), [("cnn1d_table4", "test_accuracy"), ("ccla_second_face", "average_precision")]
 )

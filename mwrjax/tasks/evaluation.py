@@ -17,7 +17,8 @@ from mwrjax.tasks.inputs import Inputs
 Report = Callable[..., tuple[str, str]]  # writes report.html into a folder, and returns its headline
 
 _OUTPUTS = ("report.html", "results.json")
-_OF_TRAINING = ("training_windows", "labelled_windows", "validation_windows")
+_OF_TRAINING = ("training_windows", "labelled_windows", "validation_windows", "cross_validation")
+_OF_RECIPE = ("voters", "augmentations", "levels_used")
 _OF_CALIBRATION = ("training_rows", "cycle_steps", "calibration_alarm_rate")
 
 
@@ -38,7 +39,9 @@ def evaluate_run(
         raise UserError(f"{output} holds a run, whose results would be replaced: choose another --output.")
     refuse_overwriting([output / name for name in _OUTPUTS], [inputs.data, inputs.events, inputs.flaws])
     model, trained = load_trained(folder), run_folder.load_results(folder)[0]
-    facts: dict[str, Any] = {key: trained[key] for key in (*_OF_TRAINING, *_OF_CALIBRATION) if key in trained}
+    facts: dict[str, Any] = {
+        key: trained[key] for key in (*_OF_TRAINING, *_OF_RECIPE, *_OF_CALIBRATION) if key in trained
+    }
     facts |= {"run": str(folder.absolute()), "data": str(inputs.data.absolute())}
     if isinstance(model, Detector):
         if not (inputs.events or inputs.options.label_column):

@@ -13,6 +13,13 @@ from mwrjax.data.recordings import Stream, stream_of
 from mwrjax.data.tables import open_table
 from mwrjax.messages import UserError, listed
 
+# Of a table of flaws along a pass, with their other spellings.
+FLAW_COLUMNS = {
+    "position_m": ("position", "position_(m)", "位置"),
+    "label": ("class", "标签"),
+    "broken_wires": ("wires",),
+    "file": ("source",),
+}
 _LEAST_RING = 3
 _LMA = r"(?<![a-z])lma(?![a-z])|area.?loss|loss.*area|截面.*损失"
 

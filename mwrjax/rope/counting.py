@@ -112,12 +112,11 @@ class Gauge:
         spectra, widths, log_prior, _, _ = map(np.array, zip(*self._variants, strict=True))
         probes: list[pulses.Pulse] = []
         units = spectra / np.linalg.norm(spectra, axis=1, keepdims=True)
-        firsts = [int(np.argmax(self._label_of == label)) for label in self.labels]
+        firsts = self.marked
         for index, first in enumerate(firsts):
             if all(np.abs(units[first] @ units[other].conj()) < 0.9 for other in firsts[:index]):
                 probes.append(self.calibration.pulse(self._label_of[first]))
-        own = np.array([self.calibration.pulse(label).width(self.window) for label in self.labels])
-        taken = widths < _ONE_FLAW * own[np.searchsorted(firsts, np.arange(len(widths)), "right") - 1]
+        taken = widths < _ONE_FLAW * widths[firsts][np.searchsorted(firsts, np.arange(len(widths)), "right") - 1]
         return matching.Shapes(spectra, widths, log_prior, taken, probes, matching.VISIBLE)
 
     @functools.cached_property

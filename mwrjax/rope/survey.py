@@ -56,6 +56,10 @@ class Survey:
     def metres(self, place: float) -> float:
         return round(float(self.origin_m + place * self.step_m), 4)
 
+    @property
+    def ends_m(self) -> tuple[float, float]:
+        return self.metres(0), self.metres(self.steps)
+
     def place(self, metres: float) -> int:
         return round((metres - self.origin_m) / self.step_m)
 

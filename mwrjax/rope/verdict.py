@@ -40,7 +40,7 @@ def findings_of(survey: Survey, terms: Terms) -> tuple[Findings, comparison.Matc
     gauge, least_flaw = survey.instrument.gauge, 1
     if gauge and terms.rule and terms.rule.chosen:
         least_flaw = min(gauge.counts[label] or 1 for label in gauge.labels)
-    ends = survey.metres(0), survey.metres(survey.steps)
+    ends = survey.ends_m
     confirmed = [(at, wires) for at, wires in terms.confirmed if min(ends) <= at <= max(ends)]
     findings = Findings(survey, terms.classes, lowest, least_flaw, confirmed)
     if gauge and terms.reference_m is not None and (wire := _reference(survey, terms.reference_m)):
@@ -100,7 +100,7 @@ def _reached(totals: Sequence[Total], area: Record | None) -> Iterator[str]:
 
 def _short_of(survey: Survey, terms: Terms, matched: comparison.Matched | None) -> list[dict[str, Any]]:
     """Rope that the pass should have covered and did not."""
-    ends, spans = (survey.metres(0), survey.metres(survey.steps)), []
+    ends, spans = survey.ends_m, []
     if terms.length_m and terms.length_m - abs(ends[1] - ends[0]) > min(
         _LENGTH_SLACK_M, _LENGTH_SLACK * terms.length_m
     ):
@@ -137,7 +137,7 @@ def _excluded(survey: Survey) -> list[dict[str, float]]:
 
 def summary_of(findings: Findings, matched: comparison.Matched | None, terms: Terms) -> dict[str, Any]:
     survey, rope, rule, gauge = findings.survey, terms.rope, terms.rule, findings.survey.instrument.gauge
-    ends, loss = (survey.metres(0), survey.metres(survey.steps)), area_loss_of(survey, terms)
+    ends, loss = survey.ends_m, area_loss_of(survey, terms)
     unjudged = [_stretch(survey, start, stop) | {"reason": reason} for start, stop, reason in findings.unjudged]
     unjudged += _short_of(survey, terms, matched)
     totals = totals_of(findings.flaws, rope, rule.limits) if rope and rule else []

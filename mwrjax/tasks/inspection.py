@@ -20,7 +20,7 @@ from mwrjax.data import tables
 from mwrjax.data.account import collected_account
 from mwrjax.data.along_rope import Stretch, along_rope
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.passes import Pass, open_pass
+from mwrjax.data.passes import FLAW_COLUMNS, Pass, open_pass
 from mwrjax.data.recordings import SAME_RATE, Piece, Stream
 from mwrjax.data.units import unit_factor
 from mwrjax.files import columns_of, read_json, write_csv, write_json, write_text
@@ -40,7 +40,7 @@ from mwrjax.rope.wires import wire_counts
 
 OUTPUTS = ("flaws.csv", "to_label.csv", "changes.csv", "traces.json", "report.html", "summary.json")
 _RECORD_FORMAT = 2
-_FLAW_COLUMNS = ("position_m", "label", "broken_wires", "confidence", "peak_to_peak", "least_wires", "most_wires")
+_WRITTEN_COLUMNS = ("position_m", "label", "broken_wires", "confidence", "peak_to_peak", "least_wires", "most_wires")
 _BATCH = 256
 _LEAST_WHOLE_RING = 6
 _MOST_TO_LABEL = 20
@@ -122,7 +122,7 @@ def _read_baseline(request: Request) -> dict[str, Any] | None:
 def _read_confirmed(path: Path | None, options: ReadOptions) -> list[tuple[float, int]]:
     if path is None:
         return []
-    spellings = {"position_m": ("position", "position_(m)", "位置"), "broken_wires": ("wires",)}
+    spellings = {key: FLAW_COLUMNS[key] for key in ("position_m", "broken_wires")}
     if (
         records := tables.read_records(path, options, spellings | {"basis": ()}, lambda keys: set(spellings) <= keys)
     ) is None:
@@ -309,7 +309,7 @@ def inspect_pass(
         input_doubts=[*account["losses"], *_channel_doubts(opened, model)],
     )
     findings, matched = verdict.findings_of(survey, terms)
-    if matched and comparison.is_another_rope(matched, (survey.metres(0), survey.metres(survey.steps))):
+    if matched and comparison.is_another_rope(matched, survey.ends_m):
         refusal = f"The flaws in {request.baseline} do not match this pass's, so it seems to be of another rope"
         if not request.live:
             raise UserError(f"{refusal}: choose another --baseline.")
@@ -332,7 +332,7 @@ def write_tables(folder: Path, inspection: Inspection) -> None:
     """All of a record but its page."""
     summary = inspection.summary
     ring = ("angle_deg",) * (inspection.findings.survey.sensors > 2)
-    write_csv(folder / "flaws.csv", columns_of(summary["flaws"], (*_FLAW_COLUMNS, "basis", *ring)))
+    write_csv(folder / "flaws.csv", columns_of(summary["flaws"], (*_WRITTEN_COLUMNS, "basis", *ring)))
     unsure = [flaw for flaw in summary["flaws"] if flaw["basis"] != "confirmed"]
     unsure.sort(key=lambda flaw: (flaw["basis"] != "guess", flaw["confidence"] or 0, -flaw["peak_to_peak"]))
     file = Path(summary["settings"]["input"]).name

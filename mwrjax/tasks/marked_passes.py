@@ -10,7 +10,7 @@ from jaxtyping import Float
 from mwrjax.data import limits, tables
 from mwrjax.data.along_rope import along_rope
 from mwrjax.data.options import ReadOptions
-from mwrjax.data.passes import open_pass
+from mwrjax.data.passes import FLAW_COLUMNS, open_pass
 from mwrjax.data.sources import Source, window_source
 from mwrjax.data.units import unit_factor
 from mwrjax.messages import UserError, listed, notice
@@ -19,12 +19,6 @@ from mwrjax.rope.wires import UNCOUNTED, label_for
 from mwrjax.signal.background import EVENT_SHARE
 
 HEALTHY = "normal"
-FLAW_COLUMNS = {
-    "position_m": ("position", "position_(m)", "位置"),
-    "label": ("class", "标签"),
-    "broken_wires": ("wires",),
-    "file": ("source",),
-}
 
 
 def _rest_labels(windows: Float[np.ndarray, "windows length channels"], rest: str) -> list[str]:
